@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bisweep.tasks.cleaning import CPU, CleaningTask
-from bisweep.tasks.cleaning_data import Scale, Split
+from bisweep.tasks.cleaning.data import Scale, Split
+from bisweep.tasks.cleaning.task import CPU, CleaningTask
 
 RIDGE = 0.001
 

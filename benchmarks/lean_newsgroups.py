@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from bisweep.tasks.regularization import Newsgroups
-from bisweep.tasks.sparse import Csr, SparseRows
+from bisweep.tasks.regularization.sparse import Csr, SparseRows
+from bisweep.tasks.regularization.task import Newsgroups
 
 
 @dataclass(frozen=True)

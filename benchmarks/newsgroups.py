@@ -19,7 +19,7 @@ from torch.nn.functional import cross_entropy
 
 from bisweep.methods import Problem
 from bisweep.tasks import BilevelLearner, Pack
-from bisweep.tasks.regularization import Newsgroups
+from bisweep.tasks.regularization.task import Newsgroups
 
 ROUNDS, STEPS_A_ROUND = 7, 5
 #: Method, settings and steps. SABA needs enough steps to fill its tables.

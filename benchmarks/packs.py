@@ -19,9 +19,9 @@ from torch import Tensor
 
 from bisweep.methods import Problem, Settings
 from bisweep.tasks import TASKS, BilevelLearner, Pack
-from bisweep.tasks.cleaning import CPU, CleaningTask
-from bisweep.tasks.cleaning_data import Split, Splits
-from bisweep.tasks.cleaning_features import times_transposed
+from bisweep.tasks.cleaning.data import Split, Splits
+from bisweep.tasks.cleaning.features import times_transposed
+from bisweep.tasks.cleaning.task import CPU, CleaningTask
 
 Step = Callable[[], object]
 PACK_SIZES = (1, 2, 3, 5, 10, 15, 30)

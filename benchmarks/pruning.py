@@ -14,14 +14,14 @@ from pathlib import Path
 import optuna
 import torch
 
-from bisweep.orchestrator.jobs import work
-from bisweep.orchestrator.options import Options
-from bisweep.orchestrator.packing import Packer, Placement
-from bisweep.orchestrator.plan import Plan, make_plan
-from bisweep.orchestrator.proposals import propose
-from bisweep.orchestrator.pruning import RUNGS, losers
-from bisweep.orchestrator.runs import CurvePoint, Run
-from bisweep.orchestrator.training import Conditions
+from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.planning.plan import Plan, make_plan
+from bisweep.orchestrator.record.trial import CurvePoint, Run
+from bisweep.orchestrator.search.pruning import RUNGS, losers
+from bisweep.orchestrator.search.sampling import propose
+from bisweep.orchestrator.training.jobs import work
+from bisweep.orchestrator.training.loop import Conditions
+from bisweep.orchestrator.training.packing import Packer, Placement
 
 Curves = list[list[CurvePoint]]
 

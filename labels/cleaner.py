@@ -10,13 +10,13 @@ import pandas as pd
 import scipy.sparse
 import torch
 
+from bisweep.errors import UnknownName
 from bisweep.labels.columns import Column
 from bisweep.labels.dataset import Dataset, encode
 from bisweep.labels.judge import judge
 from bisweep.labels.options import ADDED_COLUMNS, Options
 from bisweep.labels.table import Table, check_size, from_frame
 from bisweep.methods import UsageError
-from bisweep.methods.errors import UnknownName
 
 FILE_OPTIONS = ("delimiter", "encoding", "skip_rows", "skip_footer")
 ARRAY_LABEL = "(label)"

@@ -11,7 +11,7 @@ from bisweep.labels.models import FOREST_FEATURES, Forest, Model, Ridge, compres
 from bisweep.labels.noise import NoiseModel
 from bisweep.labels.sweep import Winner, sweep
 from bisweep.labels.task import make_splits
-from bisweep.tasks.cleaning_data import Split
+from bisweep.tasks.cleaning.data import Split
 
 ROUNDS = 2
 

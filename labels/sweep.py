@@ -7,8 +7,8 @@ from typing import Any, cast
 import torch
 
 from bisweep.tasks import BilevelLearner, Pack
-from bisweep.tasks.cleaning import CleaningTask
-from bisweep.tasks.cleaning_data import Splits
+from bisweep.tasks.cleaning.data import Splits
+from bisweep.tasks.cleaning.task import CleaningTask
 
 STEPS = 100
 #: `outer_lr` per training row, since one weight's gradient shrinks as the rows grow in number.

@@ -11,8 +11,8 @@ from bisweep.labels.options import ABSENT_CHOICES, Options
 from bisweep.methods import UsageError, setting
 from bisweep.tasks import TASKS
 from bisweep.tasks.cache import checksum
-from bisweep.tasks.cleaning import CleaningTask
-from bisweep.tasks.cleaning_data import Split, Splits
+from bisweep.tasks.cleaning.data import Split, Splits
+from bisweep.tasks.cleaning.task import CleaningTask
 
 
 def deal(labels: Tensor, parts: int, seed: int) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Bilevel update rules. Importing a method's module registers it in `METHODS`."""
 
+from bisweep.errors import ObjectiveError, UsageError
 from bisweep.methods import (  # noqa: F401
     aid,
     amigo,
@@ -17,17 +18,16 @@ from bisweep.methods import (  # noqa: F401
     vpbgd,
     vrbo,
 )
-from bisweep.methods.autograd import AutogradObjective
-from bisweep.methods.base import METHODS, DescendingMethod, Method
-from bisweep.methods.errors import ObjectiveError, UsageError
-from bisweep.methods.meter import Meter
-from bisweep.methods.objective import Objective, Point
-from bisweep.methods.problem import Problem
-from bisweep.methods.rowwise import add_scaled, dot
-from bisweep.methods.settings import Settings, setting
-from bisweep.methods.solver import Result, solve
-from bisweep.methods.state import State
-from bisweep.methods.stochastic import StochasticMethod
+from bisweep.methods.core.autograd import AutogradObjective
+from bisweep.methods.core.meter import Meter
+from bisweep.methods.core.method import METHODS, DescendingMethod, Method
+from bisweep.methods.core.objective import Objective, Point
+from bisweep.methods.core.problem import Problem
+from bisweep.methods.core.rowwise import add_scaled, dot
+from bisweep.methods.core.solve import Result, solve
+from bisweep.methods.core.state import State
+from bisweep.methods.core.stochastic import StochasticMethod
+from bisweep.settings import Settings, setting
 
 __all__ = [
     "METHODS",

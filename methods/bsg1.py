@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 
-from bisweep.methods.base import METHODS, DescendingMethod
-from bisweep.methods.problem import Problem
-from bisweep.methods.rowwise import dot
-from bisweep.methods.state import State
+from bisweep.methods.core.method import METHODS, DescendingMethod
+from bisweep.methods.core.problem import Problem
+from bisweep.methods.core.rowwise import dot
+from bisweep.methods.core.state import State
 
 
 @METHODS.register("bsg1")

@@ -2,12 +2,12 @@ from dataclasses import dataclass
 
 import torch
 
-from bisweep.methods.base import METHODS
-from bisweep.methods.problem import Problem
-from bisweep.methods.rowwise import add_scaled
-from bisweep.methods.settings import setting
-from bisweep.methods.state import State
-from bisweep.methods.stochastic import StochasticMethod
+from bisweep.methods.core.method import METHODS
+from bisweep.methods.core.problem import Problem
+from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.state import State
+from bisweep.methods.core.stochastic import StochasticMethod
+from bisweep.settings import setting
 
 
 @METHODS.register("f2sa")

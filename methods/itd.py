@@ -2,10 +2,10 @@ from dataclasses import dataclass
 
 import torch
 
-from bisweep.methods.base import METHODS, DescendingMethod
-from bisweep.methods.problem import Problem
-from bisweep.methods.rowwise import add_scaled
-from bisweep.methods.state import State
+from bisweep.methods.core.method import METHODS, DescendingMethod
+from bisweep.methods.core.problem import Problem
+from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.state import State
 
 
 @METHODS.register("itd")

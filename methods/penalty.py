@@ -2,11 +2,11 @@ from dataclasses import dataclass
 
 import torch
 
-from bisweep.methods.base import METHODS, Method
-from bisweep.methods.problem import Problem
-from bisweep.methods.rowwise import add_scaled, dot
-from bisweep.methods.settings import setting
-from bisweep.methods.state import State
+from bisweep.methods.core.method import METHODS, Method
+from bisweep.methods.core.problem import Problem
+from bisweep.methods.core.rowwise import add_scaled, dot
+from bisweep.methods.core.state import State
+from bisweep.settings import setting
 
 
 @METHODS.register("penalty")

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bisweep.methods.base import METHODS
-from bisweep.methods.errors import UsageError
-from bisweep.methods.objective import Objective
-from bisweep.methods.problem import Problem
-from bisweep.methods.rowwise import add_scaled
-from bisweep.methods.state import State
-from bisweep.methods.stochastic import StochasticMethod
+from bisweep.errors import UsageError
+from bisweep.methods.core.method import METHODS
+from bisweep.methods.core.objective import Objective
+from bisweep.methods.core.problem import Problem
+from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.state import State
+from bisweep.methods.core.stochastic import StochasticMethod
 
 #: The most that one configuration's tables may take, in bytes.
 TABLE_LIMIT = 2 * 2**30

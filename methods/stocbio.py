@@ -1,10 +1,10 @@
 from dataclasses import dataclass
 
-from bisweep.methods.base import METHODS
-from bisweep.methods.problem import Problem
-from bisweep.methods.settings import setting
-from bisweep.methods.state import State
-from bisweep.methods.stochastic import NeumannMethod
+from bisweep.methods.core.method import METHODS
+from bisweep.methods.core.problem import Problem
+from bisweep.methods.core.state import State
+from bisweep.methods.core.stochastic import NeumannMethod
+from bisweep.settings import setting
 
 
 @METHODS.register("stocbio")

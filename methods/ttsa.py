@@ -2,12 +2,12 @@ from dataclasses import dataclass
 
 import torch
 
-from bisweep.methods.base import METHODS
-from bisweep.methods.objective import Objective
-from bisweep.methods.problem import Problem
-from bisweep.methods.rowwise import add_scaled
-from bisweep.methods.state import State
-from bisweep.methods.stochastic import NeumannMethod
+from bisweep.methods.core.method import METHODS
+from bisweep.methods.core.objective import Objective
+from bisweep.methods.core.problem import Problem
+from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.state import State
+from bisweep.methods.core.stochastic import NeumannMethod
 
 
 @METHODS.register("ttsa")

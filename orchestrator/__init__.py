@@ -8,12 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bisweep.orchestrator.driver import sweep
-    from bisweep.orchestrator.results import Results
-    from bisweep.orchestrator.single import run
-    from bisweep.orchestrator.tuning import trainable
+    from bisweep.orchestrator.execution.trainable import trainable
+    from bisweep.orchestrator.record.results import Results
+    from bisweep.orchestrator.training.single import run
 
 __all__ = ["Results", "run", "sweep", "trainable"]
-_MODULES = {"Results": "results", "run": "single", "sweep": "driver", "trainable": "tuning"}
+_MODULES = {
+    "Results": "record.results",
+    "run": "training.single",
+    "sweep": "driver",
+    "trainable": "execution.trainable",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,3 +1,3 @@
-from bisweep.orchestrator.cli import program
+from bisweep.orchestrator.cli.parser import program
 
 program()

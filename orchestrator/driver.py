@@ -10,24 +10,32 @@ import joblib
 import optuna
 from pyarrow import fs
 
+from bisweep.errors import SweepStopped
 from bisweep.methods import UsageError
-from bisweep.orchestrator import cluster, folder, protocol
-from bisweep.orchestrator.checkpoints import Checkpoints, open_storage
-from bisweep.orchestrator.dispatch import Dispatcher
-from bisweep.orchestrator.display import announcement, make_console
-from bisweep.orchestrator.errors import SweepStopped
-from bisweep.orchestrator.fairness import unequal_trials
-from bisweep.orchestrator.ledger import Ledger
-from bisweep.orchestrator.options import Options
-from bisweep.orchestrator.packing import Packer
-from bisweep.orchestrator.plan import Plan, make_plan
-from bisweep.orchestrator.progress import Progress, displayed
-from bisweep.orchestrator.results import Results
-from bisweep.orchestrator.runs import digest
-from bisweep.orchestrator.selection import select
-from bisweep.orchestrator.single import local_device
-from bisweep.orchestrator.store import QUIET_MLFLOW, Store, check_answers, chosen_uri, without_password
-from bisweep.orchestrator.tracking import Tracker
+from bisweep.orchestrator.cli.console import announcement, make_console
+from bisweep.orchestrator.cli.progress import Progress, displayed
+from bisweep.orchestrator.execution import cluster
+from bisweep.orchestrator.execution.queue import Dispatcher
+from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.planning.plan import Plan, make_plan
+from bisweep.orchestrator.record import manifest as folder
+from bisweep.orchestrator.record.fairness import unequal_trials
+from bisweep.orchestrator.record.ledger import Ledger
+from bisweep.orchestrator.record.results import Results
+from bisweep.orchestrator.record.trial import digest
+from bisweep.orchestrator.search import rounds as protocol
+from bisweep.orchestrator.search.selection import select
+from bisweep.orchestrator.tracking.store import (
+    QUIET_MLFLOW,
+    Store,
+    check_answers,
+    chosen_uri,
+    without_password,
+)
+from bisweep.orchestrator.tracking.tracker import Tracker
+from bisweep.orchestrator.training.checkpoints import Checkpoints, open_storage
+from bisweep.orchestrator.training.packing import Packer
+from bisweep.orchestrator.training.single import local_device
 
 
 def sweep(task: str, **options: Any) -> dict[str, Any]:
@@ -138,8 +146,8 @@ class _Sweep:
         with cluster.connected(options) as environment:
             self.tracker.wait_until_open()
             # Ray must not be imported before `connected` has set its environment.
-            from bisweep.orchestrator.scheduling import schedule
-            from bisweep.orchestrator.worker import Assignment
+            from bisweep.orchestrator.execution.tune_runner import schedule
+            from bisweep.orchestrator.execution.worker import Assignment
 
             packer = Packer(plan.task, plan.kinds(), cluster.find_placement(options))
             dispatcher = Dispatcher(self._phases(), self.ledger, packer, checkpoints, plan.task.criterion)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from bisweep.methods.errors import UnknownName, UsageError
-from bisweep.methods.settings import Spec, Value
+from bisweep.errors import UnknownName, UsageError
+from bisweep.settings import Spec, Value
 
 MAX_POINTS = 10_000
 

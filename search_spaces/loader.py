@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bisweep.methods.errors import UnknownName, UsageError
-from bisweep.methods.settings import Spec
+from bisweep.errors import UnknownName, UsageError
 from bisweep.search_spaces.axes import Multiple, parse_axis
 from bisweep.search_spaces.space import DEFAULT, Entry, Space, blaming
+from bisweep.settings import Spec
 from bisweep.tasks import Task
 
 FORMAT = 1

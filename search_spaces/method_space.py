@@ -8,8 +8,8 @@ from itertools import product
 from typing import Any
 
 from bisweep.methods import Settings, UsageError
-from bisweep.methods.settings import Value
 from bisweep.search_spaces.axes import Axis, Choices, Multiple, Range, tidy
+from bisweep.settings import Value
 
 #: One value from each axis: the setting's own, or for a multiple its factor.
 Proposal = Mapping[str, Any]

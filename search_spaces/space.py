@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bisweep.methods import Settings, UsageError
-from bisweep.methods.settings import Value
 from bisweep.search_spaces.axes import Axis, Choices, Multiple, Range, tidy
 from bisweep.search_spaces.method_space import MethodSpace
+from bisweep.settings import Value
 
 #: `{ of = "default", times = [...] }` scales the task's default for the setting itself.
 DEFAULT = "default"

@@ -1,14 +1,14 @@
 """Data, objectives and scores. Importing a task's module registers it in `TASKS`."""
 
 from bisweep.tasks import (  # noqa: F401
-    cleaning_images,
+    cleaning,
     continual,
     regularization,
     toys,
 )
 from bisweep.tasks.base import TASKS, DataError, Learner, Pack, Predictor, Scores, Task
 from bisweep.tasks.bilevel import BilevelLearner
-from bisweep.tasks.network import NetworkTask
+from bisweep.tasks.modules.network import NetworkTask
 
 __all__ = [
     "TASKS",

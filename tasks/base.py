@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from bisweep.errors import UnknownName
 from bisweep.methods import METHODS, Meter, Settings, UsageError
-from bisweep.methods.errors import UnknownName
-from bisweep.methods.registry import Registry
-from bisweep.methods.settings import Value
+from bisweep.registry import Registry
+from bisweep.settings import Value
 
 #: Figures by name, each `[P]`. They stay on the device until the orchestrator reads them all at once.
 Scores = dict[str, Tensor]

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from bisweep.orchestrator.cli import parser
-from bisweep.orchestrator.commands import sweep_options
-from bisweep.orchestrator.options import Options
-from bisweep.orchestrator.plan import make_plan
+from bisweep.orchestrator.cli.commands import sweep_options
+from bisweep.orchestrator.cli.parser import parser
+from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.planning.plan import make_plan
 from bisweep.tasks import TASKS
 
 CHECKOUT = Path(__file__).parents[1]

@@ -27,6 +27,7 @@ def source(tmp_path):
     copy = tmp_path / "source"
     for package in PACKAGES:
         shutil.copytree(CHECKOUT / package, copy / package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(CHECKOUT / "src", copy / "src", True, shutil.ignore_patterns("__pycache__", "*.egg-info"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(CHECKOUT / name, copy)
     return copy

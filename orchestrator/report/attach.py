@@ -2,9 +2,9 @@
 
 import os
 
-from bisweep.orchestrator.cluster import environment
+from bisweep.orchestrator.execution.cluster import environment
 from bisweep.orchestrator.report.findings import Findings
-from bisweep.orchestrator.store import DATABASE, QUIET_MLFLOW, Store, chosen_uri, without_password
+from bisweep.orchestrator.tracking.store import DATABASE, QUIET_MLFLOW, Store, chosen_uri, without_password
 
 ARTIFACT = "report/index.html"
 _PATIENCE = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}

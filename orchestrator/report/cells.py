@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from bisweep.orchestrator.record.results import mean_and_error
 from bisweep.orchestrator.report.inference import Difference
-from bisweep.orchestrator.results import mean_and_error
 
 
 @dataclass(frozen=True)

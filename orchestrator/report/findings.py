@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from bisweep.orchestrator.results import Results
-from bisweep.orchestrator.runs import FROZEN_PREFIX, CurvePoint, Run
-from bisweep.orchestrator.selection import leaders
+from bisweep.orchestrator.record.results import Results
+from bisweep.orchestrator.record.trial import FROZEN_PREFIX, CurvePoint, Run
+from bisweep.orchestrator.search.selection import leaders
 
 #: Scores that are fractions, and are shown in per cent.
 _FRACTIONS = {"accuracy", "acc", "nbt", "ft"}

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from bisweep.orchestrator.pruning import RUNGS
+from bisweep.orchestrator.record.trial import Run
 from bisweep.orchestrator.report.canvas import Canvas, label, spans_widely, widen
 from bisweep.orchestrator.report.curves import FLOOR, compared
 from bisweep.orchestrator.report.exhibits import Picture
@@ -22,7 +22,7 @@ from bisweep.orchestrator.report.search_tables import (
     short,
     varied_axes,
 )
-from bisweep.orchestrator.runs import Run
+from bisweep.orchestrator.search.pruning import RUNGS
 from bisweep.search_spaces import Axis, Range
 
 #: Trials with no final value stand in rows above the panel, off its scale.

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from bisweep.methods.settings import Value
+from bisweep.orchestrator.record.trial import Run
 from bisweep.orchestrator.report.cells import EMPTY, Cell, count, number
 from bisweep.orchestrator.report.exhibits import Rows, Table
 from bisweep.orchestrator.report.findings import Entry, Findings, title
 from bisweep.orchestrator.report.inference import best_in_order, median_best
-from bisweep.orchestrator.runs import Run
 from bisweep.search_spaces import Axis, Multiple, Range, parse_axis
 from bisweep.search_spaces.axes import is_varied
 from bisweep.search_spaces.method_space import show
+from bisweep.settings import Value
 
 STATUSES = ("finished", "pruned", "diverged", "failed")
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Objective, Point
-from bisweep.methods.autograd import AutogradPoint
+from bisweep.methods.core.autograd import AutogradPoint
 from bisweep.tasks.continual.controller import Controller
 from bisweep.tasks.continual.loss import Divergence
 from bisweep.tasks.continual.rows import Rows

@@ -10,7 +10,7 @@ from torch import Tensor
 from bisweep.methods import Settings, setting
 from bisweep.tasks.base import TASKS
 from bisweep.tasks.cache import checksum
-from bisweep.tasks.cleaning_sources import IdxSource
+from bisweep.tasks.cleaning.sources import IdxSource
 from bisweep.tasks.continual.learner import StreamLearner, generator_for
 from bisweep.tasks.continual.mlp import Mlp, SparseRows
 from bisweep.tasks.continual.task import ContinualTask, Images, ctn_defaults

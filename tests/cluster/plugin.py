@@ -15,8 +15,8 @@ import torch
 from bisweep.methods import METHODS, setting
 from bisweep.methods.bome import Bome
 from bisweep.tasks import TASKS
-from bisweep.tasks.cleaning_images import CleaningDigits
-from bisweep.tasks.toys import Coreset
+from bisweep.tasks.cleaning.images import CleaningDigits
+from bisweep.tasks.toys.task import Coreset
 
 TRACE = Path(os.environ["TRACE"])
 

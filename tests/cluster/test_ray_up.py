@@ -10,7 +10,7 @@ import sys
 import pytest
 import yaml
 
-from bisweep.orchestrator.results import Results
+from bisweep.orchestrator.record.results import Results
 
 from .machines import PROJECT, Machine, Network
 from .processes import namespaces

@@ -8,7 +8,7 @@ import numpy
 import pytest
 from sklearn.datasets import load_digits
 
-from bisweep.orchestrator.results import Results
+from bisweep.orchestrator.record.results import Results
 
 from .sweeps import assert_tracked_once
 

@@ -7,7 +7,7 @@ import torch
 
 from bisweep.methods import METHODS, solve
 from bisweep.tasks.contract import check_convergence
-from bisweep.tasks.quadratic import Quadratic
+from bisweep.tasks.contract.quadratic import Quadratic
 
 NEUMANN = {"solver_steps": 5, "neumann_lr": 0.4}
 # Steps and settings. f and g have 60 rows each.

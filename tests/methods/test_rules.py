@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bisweep.methods import METHODS, Problem, UsageError, solve
-from bisweep.tasks.quadratic import Quadratic
+from bisweep.tasks.contract.quadratic import Quadratic
 
 A, B, V0, THETA0 = 0.1, 0.05, 0.5, 2.0
 PROBLEM = Problem.from_functions(lambda v, theta: ((theta - 1) ** 2 + v**2) / 2, lambda v, theta: g(v, theta))

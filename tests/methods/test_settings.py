@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bisweep.methods import METHODS, UsageError
-from bisweep.methods.registry import Registry
+from bisweep.registry import Registry
 
 Bome = METHODS["bome"]
 

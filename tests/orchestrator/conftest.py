@@ -6,13 +6,13 @@ import optuna
 import pytest
 import torch
 
-from bisweep.orchestrator import protocol
-from bisweep.orchestrator.checkpoints import Checkpoints, open_storage
-from bisweep.orchestrator.dispatch import Dispatcher
-from bisweep.orchestrator.jobs import work
-from bisweep.orchestrator.ledger import Ledger
-from bisweep.orchestrator.packing import Packer, Placement
-from bisweep.orchestrator.training import Conditions
+from bisweep.orchestrator.execution.queue import Dispatcher
+from bisweep.orchestrator.record.ledger import Ledger
+from bisweep.orchestrator.search import rounds as protocol
+from bisweep.orchestrator.training.checkpoints import Checkpoints, open_storage
+from bisweep.orchestrator.training.jobs import work
+from bisweep.orchestrator.training.loop import Conditions
+from bisweep.orchestrator.training.packing import Packer, Placement
 
 BISWEEP = [sys.executable, "-m", "bisweep.orchestrator"]
 

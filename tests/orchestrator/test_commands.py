@@ -8,14 +8,14 @@ from dataclasses import replace
 import pytest
 
 from bisweep.methods import METHODS
-from bisweep.orchestrator import folder
-from bisweep.orchestrator.cli import main
-from bisweep.orchestrator.fairness import fairness_warnings
-from bisweep.orchestrator.options import Options
-from bisweep.orchestrator.plan import make_plan
-from bisweep.orchestrator.plugins import code_checksum
-from bisweep.orchestrator.runs import Run
-from bisweep.orchestrator.store import without_password
+from bisweep.orchestrator.cli.parser import main
+from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.planning.plan import make_plan
+from bisweep.orchestrator.planning.plugins import code_checksum
+from bisweep.orchestrator.record import manifest as folder
+from bisweep.orchestrator.record.fairness import fairness_warnings
+from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.tracking.store import without_password
 
 SWEEP = "sweep cleaning-digits --space quick --methods bome"
 
@@ -38,7 +38,7 @@ def test_looking_around_imports_neither_ray_nor_mlflow(command):
     line = [sys.executable, "-X", "importtime", "-m", "bisweep.orchestrator", command]
     result = subprocess.run(line, capture_output=True, text=True, check=True)
     imported = {each.rpartition("|")[2].strip() for each in result.stderr.splitlines()}
-    assert "bisweep.orchestrator.cli" in imported
+    assert "bisweep.orchestrator.cli.parser" in imported
     assert not imported & {"ray", "mlflow", *(["torch"] if command == "--help" else [])}
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 
+from bisweep.errors import SweepStopped
 from bisweep.methods import METHODS
-from bisweep.orchestrator.budget import Budget
-from bisweep.orchestrator.checkpoints import Checkpoints, open_storage
-from bisweep.orchestrator.errors import SweepStopped
-from bisweep.orchestrator.jobs import Job, work
-from bisweep.orchestrator.packing import Packer, Placement
-from bisweep.orchestrator.runs import Run
-from bisweep.orchestrator.training import Conditions
+from bisweep.orchestrator.planning.budget import Budget
+from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.training.checkpoints import Checkpoints, open_storage
+from bisweep.orchestrator.training.jobs import Job, work
+from bisweep.orchestrator.training.loop import Conditions
+from bisweep.orchestrator.training.packing import Packer, Placement
 from bisweep.tasks import TASKS
 
 TASK = TASKS["cleaning-digits"]()

@@ -2,14 +2,14 @@ import shutil
 
 import pytest
 
-from bisweep.orchestrator.folder import read_manifest
-from bisweep.orchestrator.ledger import Ledger
-from bisweep.orchestrator.mirror import Mirror
-from bisweep.orchestrator.options import Options
-from bisweep.orchestrator.plan import make_plan
-from bisweep.orchestrator.progress import Progress
-from bisweep.orchestrator.proposals import propose
-from bisweep.orchestrator.store import Store
+from bisweep.orchestrator.cli.progress import Progress
+from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.planning.plan import make_plan
+from bisweep.orchestrator.record.ledger import Ledger
+from bisweep.orchestrator.record.manifest import read_manifest
+from bisweep.orchestrator.search.sampling import propose
+from bisweep.orchestrator.tracking.store import Store
+from bisweep.orchestrator.tracking.sync import Mirror
 
 
 def test_a_streams_final_runs_count_for_their_greater_length(tmp_path):

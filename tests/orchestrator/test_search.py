@@ -2,11 +2,11 @@
 
 import pytest
 
-from bisweep.orchestrator.options import Options
-from bisweep.orchestrator.plan import make_plan
-from bisweep.orchestrator.pruning import expected_share, losers
-from bisweep.orchestrator.runs import Run
-from bisweep.orchestrator.selection import select
+from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.planning.plan import make_plan
+from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.search.pruning import expected_share, losers
+from bisweep.orchestrator.search.selection import select
 
 RANGES = """
 [shared]

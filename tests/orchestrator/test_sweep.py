@@ -18,7 +18,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def tracked(folder):
-    from bisweep.orchestrator.store import Store
+    from bisweep.orchestrator.tracking.store import Store
 
     store = Store(folder, Results(folder).manifest)
     client, experiment = store.open()

@@ -4,16 +4,16 @@ from contextlib import closing
 import pytest
 import torch
 
-from bisweep.orchestrator import folder as folders
-from bisweep.orchestrator import protocol
-from bisweep.orchestrator.ledger import Ledger
-from bisweep.orchestrator.options import Options
-from bisweep.orchestrator.plan import make_plan
+from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.planning.plan import make_plan
+from bisweep.orchestrator.record import manifest as folders
+from bisweep.orchestrator.record.ledger import Ledger
+from bisweep.orchestrator.record.results import Results
+from bisweep.orchestrator.record.trial import Run, Update
 from bisweep.orchestrator.report.findings import Findings
-from bisweep.orchestrator.results import Results
-from bisweep.orchestrator.runs import Run, Update
-from bisweep.orchestrator.selection import leaders
-from bisweep.orchestrator.training import Conditions, Row, Training
+from bisweep.orchestrator.search import rounds as protocol
+from bisweep.orchestrator.search.selection import leaders
+from bisweep.orchestrator.training.loop import Conditions, Row, Training
 
 
 def begin(out, plan, name, command):

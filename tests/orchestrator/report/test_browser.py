@@ -12,9 +12,9 @@ from contextlib import suppress
 
 import pytest
 
-from bisweep.orchestrator.folder import read_manifest
-from bisweep.orchestrator.results import Results
-from bisweep.orchestrator.store import Store
+from bisweep.orchestrator.record.manifest import read_manifest
+from bisweep.orchestrator.record.results import Results
+from bisweep.orchestrator.tracking.store import Store
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]

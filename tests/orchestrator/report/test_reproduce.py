@@ -4,8 +4,8 @@ from dataclasses import fields, replace
 
 import pytest
 
-from bisweep.orchestrator.cli import parser
-from bisweep.orchestrator.options import Options
+from bisweep.orchestrator.cli.parser import parser
+from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.report.output import replace_report
 from bisweep.orchestrator.report.reproduce import listings
 

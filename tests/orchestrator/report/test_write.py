@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from bisweep.methods import UsageError
-from bisweep.orchestrator.folder import write_manifest
+from bisweep.orchestrator.record.manifest import write_manifest
+from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.report import markup, write
 from bisweep.orchestrator.report.attach import attach
 from bisweep.orchestrator.report.findings import Findings
 from bisweep.orchestrator.report.output import RECORD, replace_report
-from bisweep.orchestrator.results import Results
 
 NAMES = ["=A1+<b>&_5%$\\x$", "[η]#{~}|^--", "_../../up", "_../../UP"]
 

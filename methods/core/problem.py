@@ -1,0 +1,67 @@
+"""All that a method sees: f, g and how v may move."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from bisweep.methods.core.functions import Shape, UserFunction, lift_objective, lift_projection
+from bisweep.methods.core.objective import Objective
+from bisweep.settings import Spec
+
+
+def _unchanged(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise `outer` (f) over v and θ, where θ must minimise `inner` (g)."""
+
+    outer: Objective
+    inner: Objective
+    #: Maps a pack's v back into the feasible set.
+    project: Callable[[Tensor], Tensor] = _unchanged
+    #: Applied to the direction of every outer step, for instance to clip it.
+    condition: Callable[[Tensor], Tensor] = _unchanged
+    _with_shapes: Callable[[Shape, Shape], "Problem"] | None = None
+
+    @staticmethod
+    def from_functions(
+        outer: Callable[..., Tensor],
+        inner: Callable[..., Tensor],
+        project: Callable[[Tensor], Tensor] | None = None,
+        *,
+        outer_rows: int | None = None,
+        inner_rows: int | None = None,
+    ) -> "Problem":
+        """From ordinary functions `(v, theta) -> scalar` of one configuration.
+
+        To let stochastic methods draw batches, give a function's number of data rows. It is then called as
+        `(v, theta, rows)`, and should average over `data[rows]`.
+        """
+
+        outer_rows, inner_rows = (
+            None if rows is None else int(Spec(name, int, None, bounds={"at_least": 1}).check(rows))
+            for name, rows in (("outer_rows", outer_rows), ("inner_rows", inner_rows))
+        )
+
+        def with_shapes(v_shape: Shape, theta_shape: Shape) -> Problem:
+            shapes = (v_shape, theta_shape)
+            return Problem(
+                lift_objective(UserFunction("outer function", outer), outer_rows, *shapes),
+                lift_objective(UserFunction("inner function", inner), inner_rows, *shapes),
+                lift_projection(UserFunction("projection", project), v_shape) if project else _unchanged,
+                _with_shapes=with_shapes,
+            )
+
+        return with_shapes((-1,), (-1,))
+
+    def shaped(self, v_shape: Shape, theta_shape: Shape) -> "Problem":
+        """This problem, with a user's functions receiving v and θ in these shapes rather than flat."""
+        if self._with_shapes is None:
+            return self
+        return replace(self._with_shapes(v_shape, theta_shape), condition=self.condition)
+
+    def with_v_frozen(self, v: Tensor) -> "Problem":
+        return replace(self, project=lambda moved: v.expand_as(moved), _with_shapes=None)

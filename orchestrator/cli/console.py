@@ -1,0 +1,102 @@
+"""What the commands print for people. Users' names are printed as text, never read as markup."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from bisweep.orchestrator.planning.plan import Plan
+from bisweep.search_spaces.method_space import show
+
+ERRORS_SHOWN = 3
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    if not console.is_terminal:
+        console.width = 250  # a file has no edge at which to fold a table
+    return console
+
+
+def make_table(*headers: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    return table
+
+
+def assignments(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={show(value)}" for name, value in values.items())
+
+
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
+
+
+def announcement(plan: Plan) -> str:
+    counts = ", ".join(f"{name} {plan.trials_of(name)}" for name in plan.groups)
+    length = "one pass each" if plan.task.is_stream else f"{plan.budget} each"
+    return (
+        f"{plan.task.name}: {plan.configurations()} configurations ({counts}), {length}, "
+        f"{plan.search} search, {'pruned' if plan.prune else 'not pruned'}; "
+        f"winners run on {plan.seeds} seed{'s' * (plan.seeds != 1)}"
+    )
+
+
+def print_summary(summary: Mapping[str, Any], console: Console) -> None:
+    entries = {**summary["winners"], **summary["controls"]}
+    scores = list(dict.fromkeys(name for entry in entries.values() if entry for name in entry["test"]))
+    table = make_table("", summary["criterion"], *(f"test {name}" for name in scores), "seeds", "settings")
+    for name, winner in summary["winners"].items():
+        if winner is None:
+            table.add_row(name, "no trial finished")
+        else:
+            table.add_row(
+                name, *_cells(winner, summary["criterion"], scores), _chosen(winner, summary["trials"], name)
+            )
+    table.add_section()
+    for name, control in summary["controls"].items():
+        table.add_row(name, *_cells(control, summary["criterion"], scores), "(control)")
+    console.print(table, soft_wrap=False)
+    statuses = Counter(trial["status"] for trial in summary["trials"])
+    console.print(f"\nTrials: {', '.join(f'{count} {status}' for status, count in statuses.items())}.")
+
+
+def print_problems(summary: Mapping[str, Any], console: Console) -> None:
+    for warning in summary["warnings"]:
+        console.print(f"warning: {warning}")
+    reasons = Counter(failure["stop_reason"] for failure in summary["failures"])
+    for reason, count in reasons.most_common(ERRORS_SHOWN):
+        first = next(failure for failure in summary["failures"] if failure["stop_reason"] == reason)
+        example = f"{first['role']} run {first['method']} {assignments(first['settings'])}"
+        console.print(
+            f"error: {count} run{'s' * (count > 1)} failed, such as the {example}:\n{first['error']}"
+        )
+    if len(reasons) > ERRORS_SHOWN:
+        console.print(f"error: {len(summary['failures'])} runs failed in all; result.json has every error")
+
+
+def _cells(entry: Mapping[str, Any], criterion: str, scores: list[str]) -> list[str]:
+    cells = [figure(entry["metrics"].get(criterion))]
+    for name in scores:
+        score = entry["test"].get(name, {})
+        error = f" ± {score['se']:.2g}" if score.get("se") is not None else ""
+        cells.append(figure(score.get("mean")) + error)
+    finished, tried = sum(seed["status"] == "finished" for seed in entry["seeds"]), len(entry["seeds"])
+    return [*cells, str(tried) if finished == tried else f"{finished} of {tried}"]
+
+
+def _chosen(winner: Mapping[str, Any], trials: list[dict[str, Any]], group: str) -> str:
+    """The settings in which the winner differs from some rival."""
+    rivals = [trial["settings"] for trial in trials if trial["group"] == group]
+    varied = {
+        name: value
+        for name, value in winner["settings"].items()
+        if any(rival[name] != value for rival in rivals)
+    }
+    return assignments(
+        {name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in varied.items()}
+    )

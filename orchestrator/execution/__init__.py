@@ -1,0 +1,1 @@
+"""Runs the training on workers. All use of Ray is here."""

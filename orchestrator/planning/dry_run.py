@@ -1,0 +1,85 @@
+"""`--dry-run`: the configurations of a sweep, and its time and memory from a few measured steps."""
+
+import math
+import time
+from typing import Any
+
+import joblib
+import optuna
+import psutil
+import torch
+
+from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.planning.plan import Plan
+from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.search.pruning import expected_share
+from bisweep.orchestrator.search.sampling import propose
+from bisweep.orchestrator.training.packing import Packer, Placement
+from bisweep.orchestrator.training.single import local_device
+from bisweep.tasks import Pack
+
+MEASURED_SECONDS = 0.3
+#: Ray's own processes and MLflow, as measured on a small sweep.
+OVERHEAD_BYTES = 2**30
+
+
+def estimate(plan: Plan, options: Options) -> dict[str, Any]:
+    """For this machine. Start-up, scoring and a task's own controls are left out."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    plan.task.prepare()
+    torch.set_num_threads(options.threads)
+    device = local_device(options.device)
+    if device.type == "cuda":
+        slots, memory = torch.cuda.device_count(), torch.cuda.get_device_properties(0).total_memory
+    else:
+        slots = options.workers or max(1, joblib.cpu_count() // options.threads)
+        memory = psutil.virtual_memory().available // slots
+    packer = Packer(plan.task, plan.kinds(), Placement(device.type, slots, memory))
+    process_bytes = psutil.Process().memory_info().rss
+
+    configurations, seconds, pack_bytes = [], 0.0, 0
+    timed: dict[object, float] = {}
+    for group, space in plan.groups.items():
+        runs = propose(plan, group, [])
+        configurations += [{"method": run.method, "group": group, "settings": run.settings} for run in runs]
+        full = 0.0
+        for job in packer.jobs(runs, runs):
+            shape = (space.method, *space.defaults.create(job.runs[0].settings).shared_values().items())
+            if shape not in timed:
+                timed[shape] = _seconds_per_run(plan, list(job.runs), device)
+            full += timed[shape] * len(job.runs)
+            pack_bytes = max(pack_bytes, packer.memory(job.runs))
+        trials = plan.trials_of(group)
+        seconds += full / len(runs) * trials * (expected_share(trials) if plan.prune else 1)
+        if plan.seeds:
+            typical = _seconds_per_run(plan, [runs[len(runs) // 2]], device, final=True)
+            seconds += plan.runs_per_winner() * typical
+    return {
+        "task": plan.task.name,
+        "trials": plan.configurations(),
+        "configurations": configurations,
+        "workers": slots,
+        "seconds": seconds / slots,
+        "memory_bytes": OVERHEAD_BYTES + process_bytes + slots * (process_bytes + pack_bytes),
+    }
+
+
+def _seconds_per_run(plan: Plan, runs: list[Run], device: torch.device, final: bool = False) -> float:
+    kind = plan.kinds()[runs[0].method]
+    learner = plan.task.learner(Pack([kind.create(run.settings) for run in runs], device=device, final=final))
+    warm_up = 0 if learner.length else 1
+    for _ in range(warm_up):
+        learner.advance()
+    steps, started = 0, time.perf_counter()
+    while steps == 0 or (time.perf_counter() - started < MEASURED_SECONDS and not learner.length):
+        learner.advance()
+        learner.diverged().any().item()  # waits for a GPU
+        steps += 1
+    per_step = (time.perf_counter() - started) / steps
+    if learner.length or plan.budget.unit == "steps":
+        length = learner.length or plan.budget.amount
+    else:
+        length = math.ceil(
+            plan.budget.amount * learner.rows_per_pass * (steps + warm_up) / max(learner.meter.total, 1)
+        )
+    return per_step * length / len(runs)

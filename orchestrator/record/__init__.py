@@ -1,0 +1,1 @@
+"""What a sweep's folder holds, and how it is read back."""

@@ -1,0 +1,34 @@
+"""What a run was made with."""
+
+import json
+import platform
+import subprocess
+from functools import cache
+from importlib.metadata import distribution, version
+from pathlib import Path
+
+import torch
+
+_PACKAGES = ("bisweep", "torch", "ray", "optuna", "mlflow")
+
+
+@cache
+def software() -> dict[str, str]:
+    versions = {f"version.{package}": version(package) for package in _PACKAGES}
+    return versions | {"version.python": platform.python_version(), "commit": _commit()}
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})"
+
+
+def _commit() -> str:
+    """bisweep's own commit: known in a checkout and after an install from a git URL, but not in a wheel."""
+    checkout = Path(__file__).resolve().parents[2]
+    if (checkout / ".git").exists():
+        describe = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return (
+            subprocess.run(describe, cwd=checkout, capture_output=True, text=True).stdout.strip() or "unknown"
+        )
+    origin = json.loads(distribution("bisweep").read_text("direct_url.json") or "{}")
+    return str(origin.get("vcs_info", {}).get("commit_id", "unknown"))

@@ -1,0 +1,1 @@
+"""Copies runs and models to MLflow. All use of MLflow is here."""

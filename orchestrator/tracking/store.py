@@ -1,0 +1,120 @@
+"""Where a sweep's MLflow runs are."""
+
+import logging
+import os
+import re
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from bisweep.methods import UsageError
+from bisweep.orchestrator.record.manifest import Manifest
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+DATABASE = "mlflow.db"
+ARTIFACTS = "artifacts"
+QUIET_MLFLOW = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    # A request that MLflow repeats by itself can create a run twice. The tracker retries, having looked.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+}
+_ARTIFACT_COLUMNS = [
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+]
+
+
+def chosen_uri(given: str | None) -> str | None:
+    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or None
+    if uri and uri.startswith("sqlite:///") and "?" not in uri:
+        return f"sqlite:///{Path(uri.removeprefix('sqlite:///')).resolve()}"
+    return uri
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1@", text)
+
+
+def check_answers(uri: str) -> None:
+    from mlflow import MlflowClient
+
+    try:
+        MlflowClient(uri).search_experiments(max_results=1)
+    except Exception as error:
+        raise UsageError(without_password(f"cannot use the MLflow store at {uri}: {error}")) from None
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    manifest: Manifest
+    #: With its password, if it has one; by default, the manifest's.
+    given_uri: str | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self.manifest.tracking_uri is None
+
+    @property
+    def uri(self) -> str:
+        return (
+            self.given_uri or self.manifest.tracking_uri or f"sqlite:///{quote(str(self.folder / DATABASE))}"
+        )
+
+    @property
+    def shown(self) -> str:
+        return without_password(self.uri)
+
+    def open(self) -> tuple["MlflowClient", str]:
+        """A client, and the id of the sweep's experiment, which is created if need be."""
+        from mlflow import MlflowClient
+
+        logging.getLogger("alembic").setLevel(logging.ERROR)
+        # It would print a traceback for each error, such as a full disk, that it also raises.
+        logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
+        if self.is_local and not (self.folder / DATABASE).exists():
+            self._create_database()
+        client = MlflowClient(self.uri, registry_uri=self.uri)
+        # A server has an artifact store of its own. With a bare database, MLflow would use ./mlruns.
+        served = self.uri.startswith(("http://", "https://", "databricks"))
+        artifacts = None if served else (self.folder / ARTIFACTS).as_uri()
+        experiment = client.get_experiment_by_name(self.manifest.experiment)
+        if experiment is None:
+            tags = {"bisweep.sweep": self.manifest.id, "mlflow.experimentKind": "custom_model_development"}
+            return client, client.create_experiment(self.manifest.experiment, artifacts, tags)
+        if experiment.lifecycle_stage != "active":
+            client.restore_experiment(experiment.experiment_id)
+        if self.is_local and artifacts and experiment.artifact_location != artifacts:
+            self._relocate(experiment.artifact_location, artifacts)
+        return client, experiment.experiment_id
+
+    def _create_database(self) -> None:
+        """Under another name first: MLflow cannot open a database whose creation was cut short."""
+        from mlflow import MlflowClient
+
+        for stale in self.folder.glob(f"{DATABASE}.*.partial*"):
+            stale.unlink()
+        partial = self.folder / f"{DATABASE}.{os.urandom(4).hex()}.partial"
+        MlflowClient(f"sqlite:///{quote(str(partial))}").search_experiments(max_results=1)
+        partial.replace(self.folder / DATABASE)
+
+    def _relocate(self, old: str, new: str) -> None:
+        """The folder has moved. MLflow stores absolute paths, and has no call to change them."""
+        with closing(sqlite3.connect(self.folder / DATABASE, timeout=60)) as database, database:
+            for table, column in _ARTIFACT_COLUMNS:
+                database.execute(
+                    f"UPDATE {table} SET {column} = ?2 || substr({column}, length(?1) + 1) "
+                    f"WHERE instr({column}, ?1) = 1",
+                    (old, new),
+                )

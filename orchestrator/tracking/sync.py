@@ -1,0 +1,190 @@
+"""Copies the ledger's runs into MLflow, each exactly once however often the copying is cut short.
+
+A run is found by its `bisweep.key` tag. Its `bisweep.revision` tag, written last, says how much has arrived.
+"""
+
+import math
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Run as TrackedRun
+
+from bisweep.orchestrator.record.ledger import Ledger
+from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.tracking.models import log_model
+from bisweep.orchestrator.tracking.store import Store
+from bisweep.search_spaces.axes import is_varied
+from bisweep.search_spaces.method_space import show
+
+#: MLflow takes 1000 entries a request, of which parameters and tags need their part.
+METRICS_PER_BATCH = 800
+LONGEST_TAG = 5000
+#: A run in training is sent this often. Each request costs tens of milliseconds that training could use.
+LIVE_SECONDS = 20.0
+_STATUSES = {"unfinished": "RUNNING", "finished": "FINISHED", "pruned": "FINISHED"}
+
+
+@dataclass
+class _Copy:
+    run_id: str
+    status: str = "RUNNING"
+    revision: int = 0
+    model: str | None = None
+    last_step: int = -1
+    sent_at: float = 0.0
+
+
+class Mirror:
+    def __init__(self, store: Store, ledger: Ledger, warnings: list[str]) -> None:
+        self._store = store
+        self._plan = store.manifest.plan
+        self._ledger = ledger
+        self._warnings = warnings
+        self._client, self._experiment = store.open()
+        self._copies: dict[str, _Copy] = {}
+        for tracked in self._tracked_runs():
+            tags, info = tracked.data.tags, tracked.info
+            if tags["bisweep.key"] in self._copies:  # a request that timed out, yet arrived
+                self._client.delete_run(info.run_id)
+            else:
+                revision = int(tags.get("bisweep.revision", 0))
+                self._copies[tags["bisweep.key"]] = _Copy(
+                    info.run_id, info.status, revision, tags.get("bisweep.model")
+                )
+
+    def catch_up(self, everything: bool) -> None:
+        for key, revision in self._ledger.revisions().items():
+            copy, run = self._copies.get(key), self._ledger[key]
+            if copy and copy.revision == revision:
+                continue
+            is_live = run.status == "unfinished"
+            if is_live and not run.provenance:  # not started
+                continue
+            if everything or not is_live or not copy or time.monotonic() - copy.sent_at > LIVE_SECONDS:
+                self._send(self._ledger.saved(key))
+
+    def backlog(self) -> int:
+        """How many runs have ended and are still to be sent."""
+        sent = {key: copy.revision for key, copy in self._copies.copy().items()}
+        return sum(
+            sent.get(key) != revision and self._ledger[key].status != "unfinished"
+            for key, revision in self._ledger.revisions().items()
+        )
+
+    def scores(self, criterion: str) -> dict[str, float]:
+        wanted = "tags.`bisweep.role` = 'search' and tags.`bisweep.status` = 'finished'"
+        return {
+            run.data.tags["bisweep.key"]: run.data.metrics[_metric_name(criterion)]
+            for run in self._tracked_runs(wanted)
+        }
+
+    def models(self) -> dict[str, str]:
+        return {key: copy.model for key, copy in self._copies.items() if copy.model}
+
+    def stop_running(self) -> None:
+        for copy in self._copies.values():
+            if copy.status == "RUNNING":
+                self._client.set_tag(copy.run_id, "bisweep.status", "interrupted")
+                self._client.set_terminated(copy.run_id, "KILLED")
+
+    def _tracked_runs(self, wanted: str = "") -> Iterator[TrackedRun]:
+        token = None
+        while True:
+            page = self._client.search_runs(
+                [self._experiment], wanted, order_by=["start_time"], page_token=token
+            )
+            yield from (run for run in page if "bisweep.key" in run.data.tags)
+            if not (token := page.token):
+                return
+
+    def _send(self, run: Run) -> None:
+        tags = self._tags(run)
+        if run.key not in self._copies:
+            created = self._client.create_run(self._experiment, tags=tags, run_name=self._name(run))
+            self._copies[run.key], tags = _Copy(created.info.run_id), {}
+        copy = self._copies[run.key]
+
+        points = self._ledger.points(run.key, after=copy.last_step)
+        metrics = [
+            _metric(name, value, when, step) for step, when, row in points for name, value in row.items()
+        ]
+        if run.test and not any(name.startswith("test") for name in run.metrics):
+            step, when, _ = self._ledger.points(run.key)[-1]
+            metrics += [_metric(f"test_{name}", value, when, step) for name, value in run.test.items()]
+        while len(metrics) > METRICS_PER_BATCH:
+            self._client.log_batch(copy.run_id, metrics[:METRICS_PER_BATCH])
+            metrics = metrics[METRICS_PER_BATCH:]
+
+        arrived = run.revision
+        if run.role != "search" and run.status == "finished":
+            try:
+                self._send_outputs(run, copy)
+            except Exception as error:
+                self._client.get_run(copy.run_id)  # raises if the whole server is away
+                self._warnings.append(f"MLflow takes no artifacts ({error}); the same command tries again")
+                arrived -= 1
+        if (status := _STATUSES.get(run.status, "FAILED")) != copy.status:
+            if status == "RUNNING":
+                self._client.update_run(copy.run_id, status)
+            else:
+                self._client.set_terminated(copy.run_id, status)
+        last = [RunTag(*tag) for tag in (tags | {"bisweep.revision": str(arrived)}).items()]
+        self._client.log_batch(copy.run_id, metrics, [] if copy.revision else self._parameters(run), last)
+        copy.status, copy.revision, copy.sent_at = status, run.revision, time.monotonic()
+        copy.last_step = points[-1][0] if points else copy.last_step
+
+    def _send_outputs(self, run: Run, copy: _Copy) -> None:
+        if run.details:
+            self._client.log_dict(copy.run_id, run.details, "details.json")
+        if (pickled := self._ledger.model(run.key)) and not copy.model:
+            name = f"{self._store.manifest.experiment} {run.group}"
+            copy.model = log_model(self._client, self._experiment, copy.run_id, pickled, name, self._warnings)
+            if copy.model:
+                self._client.set_tag(copy.run_id, "bisweep.model", copy.model)
+        if pickled:
+            self._ledger.drop_model(run.key)
+
+    def _name(self, run: Run) -> str:
+        if run.role != "search":
+            return f"{run.group} {'winner' if run.role == 'final' else 'control'}, seed {run.seed}"
+        axes = self._plan["groups"][run.group]["axes"]
+        varied = (name for name, axis in axes.items() if is_varied(axis))
+        shown = (f"{name}={_short(run.settings[name])}" for name in varied)
+        return " ".join([run.group, *shown])[:250]
+
+    def _parameters(self, run: Run) -> list[Param]:
+        task = {f"task.{name}": value for name, value in self._plan["task_settings"].items()}
+        values = {**run.settings, **task, "method": run.method, "seed": run.seed}
+        return [Param(name, str(value)) for name, value in values.items()]
+
+    def _tags(self, run: Run) -> dict[str, str]:
+        tags = {
+            "key": run.key,
+            "task": self._plan["task"],
+            "method": run.method,
+            "group": run.group,
+            "role": run.role,
+            "status": "running" if run.status == "unfinished" else run.status,
+            "winner": str(run.winner).lower(),
+            "stop_reason": run.stop_reason[:LONGEST_TAG],
+            "error": run.error[-LONGEST_TAG:],
+            **run.provenance,
+        }
+        return {f"bisweep.{name}": value for name, value in tags.items()}
+
+
+def _metric(name: str, value: float | None, milliseconds: int, step: int) -> Metric:
+    # NaN rather than infinity, which MLflow would turn into a finite number.
+    return Metric(_metric_name(name), math.nan if value is None else value, milliseconds, step)
+
+
+def _metric_name(name: str) -> str:
+    """MLflow refuses a whole batch over one name such as `acc@1`."""
+    return re.sub(r"[^\w -]", "_", name)[:250]
+
+
+def _short(value: float | int | str) -> str:
+    return show(float(f"{value:.3g}")) if isinstance(value, float) else str(value)

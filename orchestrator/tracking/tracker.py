@@ -1,0 +1,96 @@
+"""Keeps MLflow in step with the ledger, from a thread, so that a slow or absent server holds nothing up."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from bisweep.errors import SweepStopped
+from bisweep.orchestrator.record.ledger import Ledger
+from bisweep.orchestrator.tracking.store import Store
+
+if TYPE_CHECKING:
+    from bisweep.orchestrator.tracking.sync import Mirror
+
+Answer = TypeVar("Answer")
+
+SYNC_SECONDS = 1.0
+#: How long the sweep waits for a server that it needs, before it stops and leaves the rest to a resume.
+SERVER_PATIENCE_SECONDS = 900.0
+LOCAL_PATIENCE_SECONDS = 5.0
+#: MLflow stores about ten runs a second, so fewer than this are not worth a mention.
+NOTABLE_BACKLOG = 50
+
+
+class Tracker:
+    def __init__(self, store: Store, ledger: Ledger) -> None:
+        self._store = store
+        self._ledger = ledger
+        self._mirror: Mirror | None = None
+        self._lock = threading.Lock()
+        self._opened = threading.Event()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="tracker", daemon=True)
+        #: Why the last attempt failed; None while MLflow is keeping up.
+        self.trouble: str | None = None
+        self.warnings: list[str] = []
+
+    def start(self) -> None:
+        """MLflow is imported, and its database created, while Ray starts."""
+        self._thread.start()
+
+    def wait_until_open(self) -> None:
+        """Call it before importing Tune: two threads must not import pandas at once."""
+        self._opened.wait()
+
+    def delay(self) -> str | None:
+        """For the progress line: why MLflow may hold the sweep up."""
+        if self.trouble:
+            return "MLflow is not answering; results are kept for it"
+        backlog = mirror.backlog() if (mirror := self._mirror) else 0
+        return f"{backlog} runs still to store in MLflow" if backlog >= NOTABLE_BACKLOG else None
+
+    def scores(self, criterion: str) -> dict[str, float]:
+        """The criterion of each finished search run, by key, as MLflow has it."""
+        return self._insist(lambda mirror: mirror.scores(criterion))
+
+    def flush(self) -> dict[str, str]:
+        """Wait until MLflow has everything; returns the models' URIs by run key."""
+        return self._insist(lambda mirror: mirror.models())
+
+    def close(self) -> None:
+        """One last try, after which no run is left RUNNING."""
+        self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._attempt(lambda mirror: mirror.stop_running())
+
+    def _follow(self) -> None:
+        self._attempt(lambda mirror: None, everything=False)
+        self._opened.set()
+        while not self._closing.wait(SYNC_SECONDS):
+            self._attempt(lambda mirror: None, everything=False)
+
+    def _insist(self, question: Callable[["Mirror"], Answer]) -> Answer:
+        patience = LOCAL_PATIENCE_SECONDS if self._store.is_local else SERVER_PATIENCE_SECONDS
+        deadline = time.monotonic() + patience
+        while (answer := self._attempt(question)) is None:
+            if time.monotonic() > deadline:
+                raise SweepStopped(f"cannot write to MLflow at {self._store.shown}: {self.trouble}")
+            time.sleep(SYNC_SECONDS)
+        return answer
+
+    def _attempt(self, question: Callable[["Mirror"], Answer], everything: bool = True) -> Answer | None:
+        with self._lock:
+            try:
+                # Imported here, so that nothing waits for MLflow to load.
+                from bisweep.orchestrator.tracking.sync import Mirror
+
+                self._mirror = self._mirror or Mirror(self._store, self._ledger, self.warnings)
+                self._mirror.catch_up(everything)
+                answer, self.trouble = question(self._mirror), None
+                return answer
+            except Exception as error:
+                # A request that failed may still have taken effect, so look afresh next time.
+                self._mirror, self.trouble = None, f"{type(error).__name__}: {error}".splitlines()[0]
+                return None

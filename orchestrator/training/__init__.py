@@ -1,0 +1,1 @@
+"""Trains packs of configurations. Nothing here needs Ray."""

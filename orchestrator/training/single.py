@@ -1,0 +1,86 @@
+"""One configuration, in this process, with no Ray and no MLflow."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bisweep.methods import Settings, UsageError
+from bisweep.orchestrator.planning.budget import Budget
+from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.planning.overrides import build_task, method_overrides, one_value
+from bisweep.orchestrator.planning.plan import check_limits, choose_budget
+from bisweep.orchestrator.planning.plugins import load_plugins
+from bisweep.orchestrator.record.trial import Run, Update
+from bisweep.orchestrator.training.jobs import describe
+from bisweep.orchestrator.training.loop import Conditions, Row, Training
+from bisweep.search_spaces import load_space
+from bisweep.settings import Spec
+from bisweep.tasks import TASKS, Task
+
+_SEED = Spec("seed", int, None, bounds={"at_least": 0, "below": 2**31})
+
+
+@dataclass(frozen=True)
+class Single:
+    task: Task
+    name: str
+    method: Settings
+    budget: Budget
+    seed: int
+
+    @staticmethod
+    def create(task_name: str, name: str, options: Options, seed: int) -> "Single":
+        check_limits(options)
+        load_plugins(options.plugins)
+        task = build_task(TASKS[task_name], options.settings, {})
+        kind = task.method(name)
+        values = {
+            key: one_value(kind.spec(key), given) for key, given in method_overrides(options.settings).items()
+        }
+        budget = choose_budget(task, options, load_space(type(task), "paper").steps)
+        single = Single(task, name, task.configure(name, values), budget, int(_SEED.check(seed)))
+        task.prepare()
+        return single
+
+    def train(self, device: torch.device) -> Iterator[Run]:
+        """The run as it stands at each point of its curves, and at its end."""
+        run = Run("search", self.name, self.name, self.method.values(), self.seed)
+        for news in Training(Conditions(self.task, self.budget, device), [Row(run, self.method)]).train():
+            for update in news:
+                update.apply(run)
+                if update.points or run.status != "unfinished":
+                    yield run
+
+
+def local_device(asked: str) -> torch.device:
+    if asked == "cuda" and not torch.cuda.is_available():
+        raise UsageError("--device cuda: torch finds no CUDA device on this machine")
+    return torch.device("cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def run(
+    task: str,
+    method: str,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    steps: int | None = None,
+    cost: float | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    plugins: Sequence[str | Path] = (),
+) -> dict[str, Any]:
+    """Returns the trial that `bisweep run --json` prints. `settings` may hold `task.NAME` too."""
+    options = Options(settings=settings or {}, steps=steps, cost=cost, device=device, plugins=plugins)
+    single = Single.create(task, method, options, seed)
+    latest = Run("search", method, method, single.method.values(), seed)
+    try:
+        for reached in single.train(local_device(device)):
+            latest = reached
+    except UsageError:
+        raise
+    except Exception as error:
+        Update(latest.key, describe(error)).apply(latest)
+    return latest.as_trial(task)

@@ -1,0 +1,1 @@
+"""Compare bilevel optimisation methods fairly, in one command."""

@@ -1,0 +1,3 @@
+from bisweep.orchestrator.cli.parser import program
+
+program()

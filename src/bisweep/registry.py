@@ -1,0 +1,36 @@
+"""Classes by name."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from bisweep.errors import UnknownName, UsageError
+
+Base = TypeVar("Base")
+Registered = TypeVar("Registered", bound=type)
+
+
+class Registry(dict[str, type[Base]]):
+    """A dictionary of classes that suggests the nearest name, and refuses to replace an entry."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def __missing__(self, name: str) -> type[Base]:
+        raise UnknownName(self.kind, name, self)
+
+    def register(self, name: str) -> Callable[[Registered], Registered]:
+        """Decorate a class to make it known as `name`."""
+        if not name or name != name.strip() or "," in name:
+            raise UsageError(f"{name!r} cannot name a {self.kind}: it is empty, padded or holds a comma")
+
+        def add(cls: Registered) -> Registered:
+            taken = self.get(name, cls)
+            # The same class defined again, as when a notebook cell is run twice, is no clash.
+            if (taken.__module__, taken.__qualname__) != (cls.__module__, cls.__qualname__):
+                raise UsageError(f"the {self.kind} {name!r} is already defined in {taken.__module__}")
+            cls.name = name  # type: ignore[attr-defined]
+            self[name] = cls
+            return cls
+
+        return add

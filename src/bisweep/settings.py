@@ -1,0 +1,116 @@
+"""Frozen dataclasses of settings that check their own values. Methods and tasks are both of this kind."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+from bisweep.errors import UnknownName, UsageError
+
+Value = float | int | str | bool
+
+_KINDS = {"float": float, "int": int, "str": str, "bool": bool}
+_KIND_WORDS = {float: "a finite number", int: "a whole number", str: "text", bool: "true or false"}
+_BOUNDS = {"above": operator.gt, "at_least": operator.ge, "below": operator.lt, "at_most": operator.le}
+
+
+def setting(default: Value, doc: str = "", *, choices: Sequence[str] = (), **bounds: float) -> Any:
+    """A dataclass field with a description and limits: `above`, `at_least`, `below`, `at_most`."""
+    for name in bounds.keys() - _BOUNDS.keys():
+        raise UnknownName("bound", name, _BOUNDS)
+    return field(default=default, metadata={"doc": doc, "choices": tuple(choices), "bounds": bounds})
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What one setting accepts."""
+
+    name: str
+    kind: type
+    default: Value | None
+    doc: str = ""
+    choices: tuple[str, ...] = ()
+    bounds: Mapping[str, float] = field(default_factory=dict)
+
+    def check(self, value: Any) -> Value:
+        """`value` as this setting's own type."""
+        if not self._is_of_kind(value):
+            raise UsageError(f"{self.name} must be {_KIND_WORDS[self.kind]}, not {value!r}")
+        if self.choices and value not in self.choices:
+            raise UnknownName(self.name, value, self.choices)
+        if not all(_BOUNDS[bound](value, limit) for bound, limit in self.bounds.items()):
+            limits = (f"{bound.replace('_', ' ')} {limit:g}" for bound, limit in self.bounds.items())
+            raise UsageError(f"{self.name} must be {' and '.join(limits)}, not {value!r}")
+        return self.kind(value)
+
+    def parse(self, text: str) -> Value:
+        """The value as typed on a command line."""
+        if self.kind is str:
+            return self.check(text)
+        if self.kind is bool:
+            return self.check({"true": True, "false": False}.get(text.lower(), text))
+        try:
+            number = float(text)
+        except ValueError:
+            return self.check(text)
+        return self.check(number)
+
+    def _is_of_kind(self, value: Any) -> bool:
+        if self.kind in (str, bool):
+            return isinstance(value, self.kind)
+        if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+            return False
+        return self.kind is float or isinstance(value, Integral) or float(value).is_integer()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Fields annotated `float`, `int`, `str` or `bool` are settings; any other field is left alone."""
+
+    name: ClassVar[str] = ""
+
+    def __post_init__(self) -> None:
+        for name, spec in self.specs().items():
+            object.__setattr__(self, name, spec.check(getattr(self, name)))
+
+    @classmethod
+    def specs(cls) -> dict[str, Spec]:
+        specs = {}
+        for each in fields(cls):
+            # An annotation is text under `from __future__ import annotations`.
+            kind = _KINDS.get(str(getattr(each.type, "__name__", each.type)))
+            if kind:
+                default = None if each.default is MISSING else each.default
+                specs[each.name] = Spec(each.name, kind, default, **each.metadata)
+        return specs
+
+    @classmethod
+    def spec(cls, name: str) -> Spec:
+        specs = cls.specs()
+        if name not in specs:
+            raise UnknownName(f"{cls.name or cls.__name__} setting", name, specs)
+        return specs[name]
+
+    @classmethod
+    def create(cls, values: Mapping[str, Any]) -> Self:
+        """Like the constructor, but every mistake is a `UsageError` that names the setting."""
+        specs = cls.specs()
+        for name in values.keys() - specs.keys():
+            cls.spec(name)
+        for name, spec in specs.items():
+            if spec.default is None and name not in values:
+                raise UsageError(f"{cls.name or cls.__name__} needs a value for {name}")
+        return cls(**values)
+
+    @classmethod
+    def summary(cls) -> str:
+        return (cls.__doc__ or "").strip().partition("\n")[0]
+
+    def values(self) -> dict[str, Value]:
+        return {name: getattr(self, name) for name in self.specs()}
+
+    def shared_values(self) -> dict[str, Value]:
+        """The settings on which the rows of a pack must agree: all but the floats."""
+        return {name: value for name, value in self.values().items() if not isinstance(value, float)}

@@ -1,0 +1,157 @@
+"""Hyper-cleaning: learn a weight for each training row, so that wrongly labelled rows stop counting."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from bisweep.methods import Problem, Settings
+from bisweep.methods.itd import Itd
+from bisweep.methods.saba import Saba
+from bisweep.tasks.base import Learner, Pack, Predictor, Scores, Task
+from bisweep.tasks.bilevel import BilevelLearner
+from bisweep.tasks.cache import checksum, data_folder
+from bisweep.tasks.cleaning.controls import control
+from bisweep.tasks.cleaning.data import Prepared, Scale, Split, Splits
+from bisweep.tasks.cleaning.defaults import METHOD_DEFAULTS, SHARED_DEFAULTS
+from bisweep.tasks.cleaning.objective import CrossEntropy
+from bisweep.tasks.reference_fit import ReferenceFit
+
+CPU = torch.device("cpu")
+#: The most that a pack on a CPU may hold beside its data.
+PACK_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class CleaningTask(Task):
+    """f = cross-entropy on validation 1; g = mean(v · cross-entropy on train) + ridge · ‖θ‖², v in [0, 1].
+
+    A subclass supplies `splits`, and `test_split` if it has one. It must be a frozen dataclass whose fields
+    tell its data apart (a `Splits` may be one), because equal tasks share their prepared data.
+    """
+
+    family = "cleaning"
+    shared_defaults = SHARED_DEFAULTS
+    method_defaults = METHOD_DEFAULTS
+    ridge: ClassVar[float] = 0.001
+
+    @abstractmethod
+    def splits(self, seed: int) -> Splits: ...
+
+    def test_split(self) -> Split | None:
+        return None
+
+    def prepare(self) -> str:
+        splits = self.splits(0)
+        parts = (splits.train, splits.validation1, splits.validation2)
+        return checksum(*(tensor for part in parts for tensor in (part.features, part.labels)))
+
+    def prepared(self, seed: int, device: torch.device = CPU) -> Prepared:
+        return _prepared(self, seed, device, data_folder())
+
+    def start(self, seed: int, device: torch.device = CPU) -> Tensor:
+        """θ₀, `[classes, d + 1]`."""
+        return _start(self, seed, device, data_folder())
+
+    def pretrain(self, seed: int, device: torch.device) -> Tensor:
+        """300 heavy-ball steps on the training rows as they are labelled, from a random point."""
+        loss = self.prepared(seed, device).loss("train")
+        generator = torch.Generator().manual_seed(seed)
+        uniform = torch.rand(1, loss.classes * loss.features.width, generator=generator)
+        theta = ((2 * uniform - 1) / math.sqrt(loss.features.width)).to(device, loss.features.dtype)
+        velocity, no_weights = torch.zeros_like(theta), theta.new_zeros(1, 0)
+        for _ in range(300):
+            velocity = 0.9 * velocity + loss.at(no_weights, theta).grad_theta
+            theta = theta - 0.01 * velocity
+        return theta.reshape(loss.classes, -1)
+
+    def problem(self, seed: int, device: torch.device = CPU) -> Problem:
+        prepared = self.prepared(seed, device)
+        inner = prepared.loss("train", weighted=True, ridge=self.ridge)
+        return Problem(prepared.loss("validation1"), inner, project=lambda v: v.clamp(0, 1))
+
+    def learner(self, pack: Pack) -> Learner:
+        if isinstance(pack.rows[0], ReferenceFit):
+            return control(pack, pack.rows[0].control, self.prepared(pack.seed, pack.device), self.ridge)
+        problem, theta = self.problem(pack.seed, pack.device), self.start(pack.seed, pack.device)
+        return BilevelLearner(pack, problem, theta.new_full((problem.inner.rows,), 0.5), theta)
+
+    def controls(self) -> Mapping[str, Settings]:
+        return {name: ReferenceFit(name) for name in ("no_cleaning", "validation_only")}
+
+    def validate(self, learner: Any) -> Scores:
+        loss = self.prepared(learner.pack.seed, learner.pack.device).loss("validation2")
+        return {f"val2_{name}": score for name, score in _scores(loss, learner.state.theta).items()}
+
+    def test(self, learner: Any) -> Scores:
+        split, device = self.test_split(), learner.pack.device
+        if split is None:
+            return {}
+        prepared = self.prepared(learner.pack.seed, device)
+        features = prepared.scale.features(split.features, device)
+        return _scores(
+            CrossEntropy(features, split.labels.to(device), prepared.splits.classes), learner.state.theta
+        )
+
+    def predictor(self, learner: Any, row: int) -> Predictor:
+        """A linear layer from float32 rows on the scale of `splits` to class logits."""
+        prepared = self.prepared(learner.pack.seed, learner.pack.device)
+        theta = learner.state.theta[row].cpu().reshape(prepared.splits.classes, -1)
+        weight = theta[:, :-1] / prepared.scale.deviation
+        layer = torch.nn.Linear(weight.shape[1], len(weight))
+        layer.load_state_dict({"weight": weight, "bias": theta[:, -1] - prepared.scale.mean * weight.sum(1)})
+        return Predictor(layer.eval(), prepared.splits.validation1.features[:2].to(torch.float32, copy=True))
+
+    def pack_size(self, method: Settings, device_type: str) -> int:
+        if device_type != "cpu":
+            return 1024
+        rows, classes, _ = _shape(self, data_folder())
+        # Products reach full speed at 150 logits a data row. Small data needs more, to outweigh Python.
+        quickest = max(150 // classes, min(300_000 // (rows * classes), 64))
+        fixed = self.memory(method, 0)
+        return max(1, min(quickest, PACK_BYTES // (self.memory(method, 1) - fixed)))
+
+    def memory(self, method: Settings, rows: int) -> int:
+        data_rows, classes, width = _shape(self, data_folder())
+        values, theta = method.values(), classes * width
+        # ITD keeps every inner step's probabilities; the others hold a few points at a time.
+        points = 4 + (int(values["inner_steps"]) if isinstance(method, Itd) else 0)
+        touched = min(data_rows, int(values.get("large_batch_size", values.get("batch_size", data_rows))))
+        entries = points * (touched * (classes + 4) + 3 * theta) + 16 * (data_rows + theta)
+        if isinstance(method, Saba):
+            entries += method.table_entries(data_rows, data_rows // 5, data_rows, theta)
+        # The data is there raw and standardised.
+        return 8 * data_rows * width + 4 * entries * rows
+
+
+def _scores(loss: CrossEntropy, theta: Tensor) -> Scores:
+    fit = loss.fit(theta)
+    correct = fit.probabilities.max(dim=1).indices == loss.labels
+    return {"loss": fit.losses.mean(dim=1), "accuracy": correct.sum(dim=1).double() / loss.rows}
+
+
+@lru_cache(maxsize=3)
+def _prepared(task: CleaningTask, seed: int, device: torch.device, folder: Path) -> Prepared:
+    splits = task.splits(seed)
+    scale = Scale.of(splits.train.features)
+    names = ("train", "validation1", "validation2")
+    features = {name: scale.features(getattr(splits, name).features, device) for name in names}
+    return Prepared(splits, scale, features)
+
+
+@lru_cache(maxsize=16)
+def _start(task: CleaningTask, seed: int, device: torch.device, folder: Path) -> Tensor:
+    return task.pretrain(seed, device)
+
+
+@lru_cache(maxsize=3)
+def _shape(task: CleaningTask, folder: Path) -> tuple[int, int, int]:
+    """Training rows, classes and d + 1."""
+    splits = task.splits(0)
+    return len(splits.train.labels), splits.classes, splits.train.features.shape[1] + 1

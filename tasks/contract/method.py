@@ -1,0 +1,87 @@
+"""What a sweep assumes of a method."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from bisweep.methods import Method, Settings, solve
+from bisweep.tasks.base import Pack, Scores
+from bisweep.tasks.bilevel import BilevelLearner
+from bisweep.tasks.contract.quadratic import Quadratic
+from bisweep.tasks.contract.rules import (
+    advance,
+    check_packing,
+    require,
+    require_close,
+    require_fields,
+    rows_of,
+    rule,
+    variations,
+)
+
+_STEPS = 4
+
+
+def check_method(cls: type[Method], settings: Mapping[str, Any] | None = None) -> None:
+    """Run the method on a small quadratic. Give `settings` to reach a branch that its defaults do not."""
+    quadratic = Quadratic()
+
+    def start(rows: Sequence[Settings], on: Quadratic = quadratic, **changes: Any) -> BilevelLearner:
+        return BilevelLearner(Pack(rows, seed=1), replace(on.problem, **changes), on.v0, on.theta0)
+
+    def position(learner: BilevelLearner) -> Scores:
+        return {"v": learner.state.v, "theta": learner.state.theta}
+
+    with rule(cls, "be a frozen dataclass whose settings have defaults"):
+        require_fields(cls)
+        small_batches = {name: 16 for name in cls.specs() if name.endswith("batch_size")}
+        rows = variations(cls.create({**small_batches, **(settings or {})}))
+
+    with rule(
+        cls, "take a step on a pack, where a float setting is a [P, 1] column (use torch.where, not if)"
+    ):
+        learner = start(rows)
+        before = advance(learner, 1).state
+        held = {"v": before.v, "theta": before.theta, **before.memory}
+        copies = {name: tensor.clone() for name, tensor in held.items()}
+        after = advance(learner, _STEPS).state
+    with rule(cls, "change no tensor in place"):
+        require_close(held, copies, tolerance=0)
+    with rule(
+        cls, "keep shapes and dtype, with one row for each configuration in all that it stores or logs"
+    ):
+        for name, tensor in position(learner).items():
+            start_of = quadratic.v0 if name == "v" else quadratic.theta0
+            require(tensor.shape == (len(rows), len(start_of)), f"{name} has shape {tuple(tensor.shape)}")
+            require(tensor.dtype == start_of.dtype, f"{name} became {tensor.dtype}")
+        for name, tensor in {**after.memory, **learner.diagnostics()}.items():
+            require(tensor.shape[:1] == (len(rows),), f"{name} has shape {tuple(tensor.shape)}")
+    with rule(cls, "move v, and stay finite, on an easy problem"):
+        require(not after.diverged().any(), "it diverged")
+        require(not torch.equal(after.v, before.v), "v stood still")
+    with rule(cls, "project v after moving it (move_v does)"):
+        pinned = advance(start(rows, project=torch.ones_like), _STEPS)
+        require(bool((pinned.state.v == 1).all()), "v left the feasible set")
+
+    check_packing(cls, start, position, rows, _STEPS, tolerance=1e-9)
+
+    with rule(cls, "keep a NaN in its own row"):
+        poisoned = start(rows)
+        theta = poisoned.state.theta.index_fill(0, torch.tensor([0]), torch.nan)
+        poisoned.state = poisoned.state.update(theta=theta)
+        healthy = rows_of(position(advance(start(rows), _STEPS)), [1, 2])
+        require_close(rows_of(position(advance(poisoned, _STEPS)), [1, 2]), healthy, 1e-9)
+    with rule(cls, "stay on the state's device, and read no number back from it (.item(), if tensor)"):
+        # A meta tensor has no values to read, and does not mix with CPU tensors.
+        advance(start(rows, on=Quadratic("meta")), 2)
+
+
+def check_convergence(method: Method, steps: int, tolerance: float = 0.05) -> None:
+    """v must end within `tolerance` of a quadratic's optimum. f and g have 60 rows, and curvatures near 1."""
+    quadratic = Quadratic()
+    with rule(type(method), "reach the optimum of a strongly convex quadratic"):
+        result = solve(method, quadratic.problem, quadratic.v0, quadratic.theta0, steps)
+        distance = float((result.v - quadratic.best_v).norm())
+        require(distance <= tolerance, f"v ended {distance:.3g} from it after {steps} steps")

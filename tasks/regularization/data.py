@@ -1,0 +1,126 @@
+"""20 Newsgroups as sparse word counts, cut four ways, with each split cached apart."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bisweep.tasks.base import DataError
+from bisweep.tasks.cache import cached, checksum, data_folder
+from bisweep.tasks.regularization.sparse import Csr, SparseRows
+
+CLASSES = 20
+#: Sizes, for estimates that are made before the data is read.
+FEATURES, MERGED_FEATURES, HALF_ROWS = 130_107, 60_566, 5657
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Features with equal counts in every row of train and validation 1, merged into one column each.
+
+    Such features get equal gradients, so their θ and v stay equal. A column holds √copies times their
+    common value, which keeps every norm and inner product, and so the iterates, as they were.
+    """
+
+    of_feature: Tensor
+    copies: Tensor
+
+    @staticmethod
+    def merging(x: Any) -> "Columns":
+        """From a SciPy matrix. Common words come first, so the busiest weights stay in the CPU's cache."""
+        x = x.tocsc()
+        spans = [slice(*ends) for ends in zip(x.indptr[:-1], x.indptr[1:], strict=True)]
+        keys = [(x.indices[span].tobytes(), x.data[span].tobytes()) for span in spans]
+        distinct = sorted(dict.fromkeys(keys), key=lambda key: -len(key[0]))
+        column = {key: index for index, key in enumerate(distinct)}
+        of_feature = torch.tensor([column[key] for key in keys])
+        return Columns(of_feature, of_feature.bincount().to(torch.from_numpy(x.data).dtype))
+
+    def merge(self, x: Any) -> Any:
+        """A SciPy matrix over features, as one over columns."""
+        scales = self.copies.rsqrt()[self.of_feature]
+        offsets = torch.arange(len(scales) + 1).int()
+        return x @ Csr(offsets, self.of_feature.int(), scales, len(self.copies)).to_scipy()
+
+    def spread(self, merged: Tensor) -> Tensor:
+        """θ or v, `[P, columns · k]`, as `[P, features, k]`."""
+        each = merged.reshape(len(merged), len(self.copies), -1) * self.copies.rsqrt().unsqueeze(1)
+        return each.index_select(1, self.of_feature)
+
+    def to(self, device: torch.device) -> "Columns":
+        return Columns(self.of_feature.to(device), self.copies.to(device))
+
+
+def training_halves(seed: int, merged: bool, device: torch.device) -> tuple[SparseRows, SparseRows, Columns]:
+    """Train and validation 1 over columns. The columns, which no seed changes, are on the CPU."""
+
+    def build() -> dict[str, Any]:
+        x, labels = _unpack(_split("training"))
+        whole = x.to_scipy()
+        columns = Columns.merging(whole) if merged else Columns(torch.arange(x.width), torch.ones(x.width))
+        whole = columns.merge(whole)
+        halves = [_pack(whole[rows], labels[rows], with_transpose=True) for rows in halve(labels, seed)]
+        return {"halves": halves, "columns": vars(columns)}
+
+    stored = cached(f"20news-halves-{'merged' if merged else 'full'}-seed{seed}", build)
+    train, validation1 = (SparseRows(*_unpack(half), device, Csr(**half["xt"])) for half in stored["halves"])
+    return train, validation1, Columns(**stored["columns"])
+
+
+def held_out(split: str, device: torch.device) -> SparseRows:
+    """`validation2` or `test`, over all features."""
+    return SparseRows(*_unpack(_split(split)), device)
+
+
+def search_checksum() -> str:
+    splits = [_unpack(_split(name)) for name in ("training", "validation2")]
+    return checksum(*(part for x, labels in splits for part in (x.offsets, x.columns, x.entries, labels)))
+
+
+def halve(labels: Tensor, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Row indices: each class is shuffled, and dealt to the two halves in turn."""
+    shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    dealt = shuffled[labels[shuffled].argsort(stable=True)].numpy()
+    return np.sort(dealt[0::2]), np.sort(dealt[1::2])
+
+
+def _split(name: str) -> dict[str, Any]:
+    def build() -> dict[str, Any]:
+        x, labels = _fetch("train" if name == "training" else "test")
+        if name == "training":
+            return _pack(x, labels)
+        rows = halve(labels, seed=0)[("validation2", "test").index(name)]
+        return _pack(x[rows], labels[rows])
+
+    return cached(f"20news-{name}", build)
+
+
+def _fetch(subset: str) -> tuple[Any, Tensor]:
+    from sklearn.datasets import fetch_20newsgroups_vectorized
+
+    folder = data_folder()
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Retry downloading")
+            x, labels = fetch_20newsgroups_vectorized(
+                subset=subset, data_home=folder, return_X_y=True, n_retries=1, delay=0.1
+            )
+    except Exception as error:
+        raise DataError(
+            f"20 Newsgroups could not be read or downloaded ({type(error).__name__}: {error}). Copy "
+            f"scikit-learn's 20news-bydate_py3.pkz into {folder}, or point BISWEEP_DATA at a folder that has "
+            "it. If it or 20newsgroup_vectorized_py3.pkl is there but damaged, delete that file."
+        ) from error
+    return x.astype(np.float32), torch.from_numpy(labels).long()
+
+
+def _pack(x: Any, labels: Tensor, with_transpose: bool = False) -> dict[str, Any]:
+    transpose = {"xt": vars(Csr.from_scipy(x.T))} if with_transpose else {}
+    return {"x": vars(Csr.from_scipy(x)), "labels": labels, **transpose}
+
+
+def _unpack(stored: dict[str, Any]) -> tuple[Csr, Tensor]:
+    return Csr(**stored["x"]), stored["labels"]

@@ -1,0 +1,129 @@
+"""Learnable regularisation: one ridge strength for each word of 20 Newsgroups."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from bisweep.methods import Problem, Settings, setting
+from bisweep.methods.itd import Itd
+from bisweep.methods.saba import Saba
+from bisweep.tasks.base import TASKS, Learner, Pack, Predictor, Scores, Task
+from bisweep.tasks.bilevel import BilevelLearner
+from bisweep.tasks.cache import cached, data_folder
+from bisweep.tasks.regularization import data as newsgroups
+from bisweep.tasks.regularization.controls import LogisticRegression, NoRegularization, pretrain
+from bisweep.tasks.regularization.data import CLASSES, Columns
+from bisweep.tasks.regularization.defaults import METHOD_DEFAULTS, SHARED_DEFAULTS
+from bisweep.tasks.regularization.objective import regularization_problem
+from bisweep.tasks.regularization.sparse import SparseRows
+
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """One seed's splits and start, ready on a device. All but `validation2` are over `columns`."""
+
+    train: SparseRows
+    validation1: SparseRows
+    validation2: SparseRows
+    columns: Columns
+    theta0: Tensor
+
+    def problem(self) -> Problem:
+        return regularization_problem(self.train, self.validation1, self.columns.copies)
+
+
+@TASKS.register("regularization-20news")
+@dataclass(frozen=True)
+class Newsgroups(Task):
+    """Learn a ridge strength for each of the 130107 word features of 20 Newsgroups."""
+
+    family = "regularization"
+    shared_defaults = SHARED_DEFAULTS
+    method_defaults = METHOD_DEFAULTS
+
+    merge_duplicates: bool = setting(True, "hold identical features once; off for methods that act by entry")
+
+    def prepare(self) -> str:
+        return newsgroups.search_checksum()
+
+    def prepared(self, seed: int, device: torch.device = CPU) -> Prepared:
+        return _prepared(self.merge_duplicates, seed, device, data_folder())
+
+    def controls(self) -> Mapping[str, Settings]:
+        return {
+            "no_regularization": NoRegularization("no_regularization"),
+            "logistic_regression": LogisticRegression("logistic_regression"),
+        }
+
+    def learner(self, pack: Pack) -> Learner:
+        data, first = self.prepared(pack.seed, pack.device), pack.rows[0]
+        if isinstance(first, NoRegularization | LogisticRegression):
+            return first.learner(pack, data.train, data.validation1, data.theta0)
+        return BilevelLearner(pack, data.problem(), torch.zeros_like(data.columns.copies), data.theta0)
+
+    def validate(self, learner: Any) -> Scores:
+        data = self.prepared(learner.pack.seed, learner.pack.device)
+        scores = _scores(data.validation2, data.columns.spread(learner.state.theta))
+        return {f"val2_{name}": score for name, score in scores.items()}
+
+    def test(self, learner: Any) -> Scores:
+        data = self.prepared(learner.pack.seed, learner.pack.device)
+        test = newsgroups.held_out("test", learner.pack.device)
+        return _scores(test, data.columns.spread(learner.state.theta))
+
+    def predictor(self, learner: Any, row: int) -> Predictor:
+        """A linear layer from float32 rows of `fetch_20newsgroups_vectorized` to class logits."""
+        data = self.prepared(learner.pack.seed)
+        weight = data.columns.spread(learner.state.theta[row : row + 1].cpu())[0].T
+        layer = torch.nn.Linear(weight.shape[1], len(weight), bias=False)
+        layer.load_state_dict({"weight": weight})
+        return Predictor(layer.eval(), torch.from_numpy(data.validation2.x.to_scipy()[:2].toarray()))
+
+    def details(self, learner: Any, row: int) -> dict[str, Any]:
+        """The range of v over the features, which shows whether it moved at all."""
+        v = learner.state.v[row : row + 1].cpu()
+        if not v.numel():
+            return {}
+        v = self.prepared(learner.pack.seed).columns.spread(v)
+        return {"v_min": float(v.min()), "v_max": float(v.max())}
+
+    def pack_size(self, method: Settings, device_type: str) -> int:
+        # On a CPU a second row pushes θ out of the cache, and each row gets slower.
+        return 1 if device_type == "cpu" else 8
+
+    def memory(self, method: Settings, rows: int) -> int:
+        columns = newsgroups.MERGED_FEATURES if self.merge_duplicates else newsgroups.FEATURES
+        thetas = 30 + (3 * method.inner_steps if isinstance(method, Itd) else 0)
+        entries = thetas * columns * CLASSES
+        if isinstance(method, Saba):
+            half = newsgroups.HALF_ROWS
+            # A checkpoint copies the tables.
+            entries += 2 * method.table_entries(half, half, columns, columns * CLASSES)
+        return 100 * 2**20 + rows * entries * 4
+
+
+def _scores(data: SparseRows, weights: Tensor) -> Scores:
+    logits = data.x.times(weights)
+    loss = torch.stack([cross_entropy(row, data.labels) for row in logits])
+    return {"loss": loss, "accuracy": (logits.argmax(dim=2) == data.labels).sum(dim=1).double() / len(data)}
+
+
+@lru_cache(maxsize=3)
+def _prepared(merged: bool, seed: int, device: torch.device, folder: Path) -> Prepared:
+    """`folder` is only a key: a process may be pointed at other data."""
+    train, validation1, columns = newsgroups.training_halves(seed, merged, device)
+    # Always on the CPU, so that the cached start does not depend on which device asked first.
+    theta0 = cached(
+        f"20news-start-{'merged' if merged else 'full'}-seed{seed}",
+        lambda: pretrain(newsgroups.training_halves(seed, merged, CPU)[0], CLASSES),
+    )
+    validation2 = newsgroups.held_out("validation2", device)
+    return Prepared(train, validation1, validation2, columns.to(device), theta0.to(device))
