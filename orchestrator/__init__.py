@@ -1,10 +1,8 @@
-"""Searching, scheduling, tracking, selection and reports.
+"""Searching, scheduling, tracking, selection and reports. Start reading at `driver.py`."""
 
-The exports load on first use, so that the command line starts without torch, Ray or MLflow.
-"""
+from typing import TYPE_CHECKING
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from bisweep.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from bisweep.orchestrator.driver import sweep
@@ -13,15 +11,12 @@ if TYPE_CHECKING:
     from bisweep.orchestrator.training.single import run
 
 __all__ = ["Results", "run", "sweep", "trainable"]
-_MODULES = {
-    "Results": "record.results",
-    "run": "training.single",
-    "sweep": "driver",
-    "trainable": "execution.trainable",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "Results": "record.results",
+        "run": "training.single",
+        "sweep": "driver",
+        "trainable": "execution.trainable",
+    },
+)

@@ -6,7 +6,7 @@ from bisweep.tasks import (  # noqa: F401
     regularization,
     toys,
 )
-from bisweep.tasks.base import TASKS, DataError, Learner, Pack, Predictor, Scores, Task
+from bisweep.tasks.base import TASKS, DataError, Learner, Pack, Predictor, Preflight, Scores, Task
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.modules.network import NetworkTask
 
@@ -18,6 +18,7 @@ __all__ = [
     "NetworkTask",
     "Pack",
     "Predictor",
+    "Preflight",
     "Scores",
     "Task",
 ]

@@ -61,6 +61,10 @@ class Learner(ABC):
     def load(self, rows: Sequence[Mapping[str, Any]]) -> None:
         """Go on from saved rows. They stand at one step, but may come from different packs."""
 
+    def learned(self, row: int) -> dict[str, Any]:
+        """What a final run keeps of one row: `v` and `theta`, each a CPU tensor or a dictionary of them."""
+        return self.save(row)
+
     def diagnostics(self) -> Scores:
         """The method's own figures about the last step."""
         return {}
@@ -72,6 +76,15 @@ class Predictor:
 
     module: torch.nn.Module
     example: Tensor
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """What trying a task out before a sweep has shown."""
+
+    #: Why a method cannot run on the task, by the method's name.
+    refused: Mapping[str, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -116,6 +129,7 @@ class Task(Settings, ABC):
         kind = cls.method(method)
         specs = kind.specs()
         shared = {name: value for name, value in cls.shared_defaults.items() if name in specs}
+        shared = {name: value for name, value in shared.items() if not specs[name].insist}
         return kind.create({**shared, **cls.method_defaults.get(method, {}), **(values or {})})
 
     def controls(self) -> Mapping[str, Settings]:
@@ -128,6 +142,10 @@ class Task(Settings, ABC):
         This must work with the test split absent, and be quick the second time.
         """
         return ""
+
+    def preflight(self, methods: Mapping[str, Settings]) -> Preflight:
+        """Try the task out, once, after `prepare`. A fault that no method could live with is a `UsageError`."""
+        return Preflight()
 
     @abstractmethod
     def learner(self, pack: Pack) -> Learner: ...
@@ -161,4 +179,8 @@ class Task(Settings, ABC):
         return 1.0
 
 
-TASKS: Registry[Task] = Registry("task")
+TASKS: Registry[Task] = Registry(
+    "task",
+    reserved="cleaning-digits cleaning-fashion cleaning-mnist cleaning-table continual-cifar100 "
+    "continual-pmnist regularization-20news toy-coreset toy-minimax toy-nonsingleton",
+)

@@ -19,6 +19,7 @@ class BilevelLearner(Learner):
         rows = cast(Sequence[Method], pack.rows)
         self.method = rows[0].stack(rows, like=theta)
         self.problem = self.meter.watch(problem.with_v_frozen(v) if pack.frozen_v else problem)
+        self._shapes = {"v": v0.shape, "theta": theta0.shape}
         self.rows_per_pass = problem.inner.rows
         self.state = self.method.start(self.problem, v, theta, pack.seed)
 
@@ -33,6 +34,10 @@ class BilevelLearner(Learner):
 
     def load(self, rows: Sequence[Mapping[str, Any]]) -> None:
         self.state = State.load(rows, self.pack.device)
+
+    def learned(self, row: int) -> dict[str, Any]:
+        flat = {"v": self.state.v[row], "theta": self.state.theta[row]}
+        return {name: flat[name].reshape(shape).to("cpu", copy=True) for name, shape in self._shapes.items()}
 
     def diagnostics(self) -> Scores:
         return {name: figure.reshape(-1) for name, figure in self.state.log.items()}

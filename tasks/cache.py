@@ -11,6 +11,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
+from bisweep.files import replacing
 from bisweep.tasks.base import DataError
 
 CACHE_FORMAT = 1
@@ -37,11 +38,9 @@ def cached(name: str, build: Callable[[], Any]) -> Any:
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{path}.lock"):
                 if not path.exists():
-                    partial = Path(f"{path}.partial")
                     contents = build()
-                    with partial.open("wb") as file:
+                    with replacing(path) as partial, partial.open("wb") as file:
                         torch.save(contents, file)
-                    partial.replace(path)
     except OSError as error:
         raise DataError(f"cannot write {path}: {error}. Set BISWEEP_DATA to a folder with room.") from error
     try:

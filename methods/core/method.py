@@ -91,4 +91,7 @@ class DescendingMethod(Method):
             yield point, theta
 
 
-METHODS: Registry[Method] = Registry("method")
+METHODS: Registry[Method] = Registry(
+    "method",
+    reserved="aid_cg aid_fp amigo bome bsg1 bvfsm f2sa itd mrbo penalty saba soba stocbio ttsa vpbgd vrbo",
+)

@@ -1,1 +1,16 @@
 """Compare bilevel optimisation methods fairly, in one command."""
+
+from typing import TYPE_CHECKING
+
+from bisweep.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from bisweep.labels import clean
+    from bisweep.methods import solve
+    from bisweep.orchestrator import run, sweep
+
+__version__ = "0.2.0"
+__all__ = ["clean", "run", "solve", "sweep"]
+__getattr__ = lazy_exports(
+    __name__, {"clean": "labels", "run": "orchestrator", "solve": "methods", "sweep": "orchestrator"}
+)

@@ -1,5 +1,6 @@
 """Classes by name."""
 
+import sys
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -12,8 +13,10 @@ Registered = TypeVar("Registered", bound=type)
 class Registry(dict[str, type[Base]]):
     """A dictionary of classes that suggests the nearest name, and refuses to replace an entry."""
 
-    def __init__(self, kind: str) -> None:
+    def __init__(self, kind: str, reserved: str = "") -> None:
+        """`reserved` lists the names of the first release. A later built-in gives way to a user's class."""
         super().__init__()
+        self._reserved = reserved.split()
         self.kind = kind
 
     def __missing__(self, name: str) -> type[Base]:
@@ -26,11 +29,17 @@ class Registry(dict[str, type[Base]]):
 
         def add(cls: Registered) -> Registered:
             taken = self.get(name, cls)
+            if _is_built_in(taken) and not _is_built_in(cls) and name not in self._reserved:
+                print(f"note: your {self.kind} {name!r} takes the place of bisweep's own", file=sys.stderr)
             # The same class defined again, as when a notebook cell is run twice, is no clash.
-            if (taken.__module__, taken.__qualname__) != (cls.__module__, cls.__qualname__):
+            elif (taken.__module__, taken.__qualname__) != (cls.__module__, cls.__qualname__):
                 raise UsageError(f"the {self.kind} {name!r} is already defined in {taken.__module__}")
             cls.name = name  # type: ignore[attr-defined]
             self[name] = cls
             return cls
 
         return add
+
+
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("bisweep.")

@@ -1,7 +1,8 @@
 """Frozen dataclasses of settings that check their own values. Methods and tasks are both of this kind."""
 
-import math
 import operator
+import reprlib
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from numbers import Integral, Real
@@ -10,17 +11,43 @@ from typing import Any, ClassVar, Self
 from bisweep.errors import UnknownName, UsageError
 
 Value = float | int | str | bool
+Search = str | Sequence[Value] | bool | None
 
+_LARGEST: Any = sys.float_info.max
+_SCALES = ("log", "linear")
 _KINDS = {"float": float, "int": int, "str": str, "bool": bool}
 _KIND_WORDS = {float: "a finite number", int: "a whole number", str: "text", bool: "true or false"}
 _BOUNDS = {"above": operator.gt, "at_least": operator.ge, "below": operator.lt, "at_most": operator.le}
 
 
-def setting(default: Value, doc: str = "", *, choices: Sequence[str] = (), **bounds: float) -> Any:
-    """A dataclass field with a description and limits: `above`, `at_least`, `below`, `at_most`."""
+def setting(
+    default: Value,
+    doc: str = "",
+    *,
+    choices: Sequence[str] = (),
+    search: Search = None,
+    span: float | None = None,
+    insist: bool = False,
+    **bounds: float,
+) -> Any:
+    """A dataclass field with a description and limits: `above`, `at_least`, `below`, `at_most`.
+
+    `search` tells the space `auto` what to try: "log" for up to `span` times more or less than the default,
+    "linear" for anything between the limits, a list of values, or False for the default alone. Left out, a
+    float with two limits is "linear", another positive float is "log", and the rest are not searched.
+
+    With `insist`, the default holds even where a task has a shared default for a setting of this name.
+    """
     for name in bounds.keys() - _BOUNDS.keys():
         raise UnknownName("bound", name, _BOUNDS)
-    return field(default=default, metadata={"doc": doc, "choices": tuple(choices), "bounds": bounds})
+    if isinstance(search, str) and search not in _SCALES:
+        raise UnknownName("search", search, _SCALES)
+    if search is True or (span is not None and not span > 1):
+        raise UsageError(
+            'search must be "log", "linear", a list of values or False, and span must be above 1'
+        )
+    declared = {"doc": doc, "choices": tuple(choices), "bounds": bounds}
+    return field(default=default, metadata=declared | {"search": search, "span": span, "insist": insist})
 
 
 @dataclass(frozen=True)
@@ -33,11 +60,14 @@ class Spec:
     doc: str = ""
     choices: tuple[str, ...] = ()
     bounds: Mapping[str, float] = field(default_factory=dict)
+    search: Search = None
+    span: float | None = None
+    insist: bool = False
 
     def check(self, value: Any) -> Value:
         """`value` as this setting's own type."""
         if not self._is_of_kind(value):
-            raise UsageError(f"{self.name} must be {_KIND_WORDS[self.kind]}, not {value!r}")
+            raise UsageError(f"{self.name} must be {_KIND_WORDS[self.kind]}, not {reprlib.repr(value)}")
         if self.choices and value not in self.choices:
             raise UnknownName(self.name, value, self.choices)
         if not all(_BOUNDS[bound](value, limit) for bound, limit in self.bounds.items()):
@@ -60,7 +90,8 @@ class Spec:
     def _is_of_kind(self, value: Any) -> bool:
         if self.kind in (str, bool):
             return isinstance(value, self.kind)
-        if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        # Compared rather than converted, which would overflow for a whole number of 400 digits.
+        if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) <= _LARGEST:
             return False
         return self.kind is float or isinstance(value, Integral) or float(value).is_integer()
 
@@ -70,6 +101,8 @@ class Settings:
     """Fields annotated `float`, `int`, `str` or `bool` are settings; any other field is left alone."""
 
     name: ClassVar[str] = ""
+    #: A built-in raises this when its results change, so that a later version does not reuse its stored runs.
+    revision: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
         for name, spec in self.specs().items():

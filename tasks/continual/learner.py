@@ -106,6 +106,9 @@ class StreamLearner(Learner):
             "accuracies": {step: copied(tensor) for step, tensor in self.accuracies.items()},
         }
 
+    def learned(self, row: int) -> dict[str, Any]:
+        return {"v": copied(self.v[0]), "theta": copied(self.theta[0])}
+
     def load(self, rows: Sequence[Mapping[str, Any]]) -> None:
         (saved,), device = rows, self.pack.device
         self.steps_done = saved["steps_done"]
