@@ -144,7 +144,7 @@ class Task(Settings, ABC):
         return ""
 
     def preflight(self, methods: Mapping[str, Settings]) -> Preflight:
-        """Try the task out, once, after `prepare`. A fault that no method could live with is a `UsageError`."""
+        """Try the task out, after `prepare`. A fault that no method could live with is a `UsageError`."""
         return Preflight()
 
     @abstractmethod
