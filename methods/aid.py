@@ -16,7 +16,7 @@ from bisweep.settings import setting
 
 @dataclass(frozen=True)
 class Aid(DescendingMethod):
-    solver_steps: int = setting(10, "steps of the linear solver", at_least=1)
+    solver_steps: int = setting(10, "steps of the linear solver", at_least=1, search="log", span=10)
 
     def step(self, problem: Problem, state: State) -> State:
         theta = self.descend(problem.inner, state.v, state.theta)
@@ -33,6 +33,8 @@ class Aid(DescendingMethod):
 @dataclass(frozen=True)
 class AidConjugateGradient(Aid):
     """Implicit differentiation by conjugate gradients (Grazzi, Franceschi, Pontil, Salzo, 2020)."""
+
+    title = "AID-CG"
 
     def solve_linear(self, g: Point, target: Tensor) -> Tensor:
         u, residual, direction = torch.zeros_like(target), target, target
@@ -60,6 +62,8 @@ class AidConjugateGradient(Aid):
 @dataclass(frozen=True)
 class AidFixedPoint(Aid):
     """Implicit differentiation by fixed-point iteration (Grazzi, Franceschi, Pontil, Salzo, 2020)."""
+
+    title = "AID-FP"
 
     def solve_linear(self, g: Point, target: Tensor) -> Tensor:
         u = self.inner_lr * target  # the first step, from zero, needs no product

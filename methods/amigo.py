@@ -18,8 +18,10 @@ class Amigo(StochasticMethod):
     T stochastic steps of θ; K steps u ← u − a(H u − f_θ) from the last u; then D = f_v − J u.
     """
 
-    inner_steps: int = setting(10, "inner steps per outer step", at_least=1)
-    solver_steps: int = setting(10, "steps of the linear solver", at_least=1)
+    title = "AmIGO"
+
+    inner_steps: int = setting(10, "inner steps per outer step", at_least=1, search="log", span=10)
+    solver_steps: int = setting(10, "steps of the linear solver", at_least=1, search="log", span=10)
 
     def init(self, problem: Problem, state: State) -> State:
         return state.update(u=torch.zeros_like(state.theta))

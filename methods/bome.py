@@ -18,9 +18,13 @@ class Bome(DescendingMethod):
     λ = max(φ − ⟨∇q̂, ∇f⟩, 0) / ‖∇q̂‖².
     """
 
-    theta_lr: float = setting(0.01, "step size of θ", above=0)
-    eta: float = setting(0.5, "barrier strength η", at_least=0)
-    barrier: str = setting("gradient", "φ is η‖∇q̂‖², η·q̂ or η‖∇q̂‖", choices=("gradient", "gap", "norm"))
+    title = "BOME"
+
+    theta_lr: float = setting(0.01, "step size of θ", above=0, search="log")
+    eta: float = setting(0.5, "barrier strength η", at_least=0, search="log", span=30)
+    barrier: str = setting(
+        "gradient", "φ is η‖∇q̂‖², η·q̂ or η‖∇q̂‖", choices=("gradient", "gap", "norm"), search=False
+    )
 
     def init(self, problem: Problem, state: State) -> State:
         return state.update(theta_velocity=torch.zeros_like(state.theta))

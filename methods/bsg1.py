@@ -14,6 +14,8 @@ class Bsg1(DescendingMethod):
     D = f_v − ⟨f_θ, g_θ⟩ / (‖g_θ‖² + 1e-4) · g_v.
     """
 
+    title = "BSG-1"
+
     def step(self, problem: Problem, state: State) -> State:
         theta = self.descend(problem.inner, state.v, state.theta)
         f, g = problem.outer.at(state.v, theta), problem.inner.at(state.v, theta)

@@ -17,9 +17,11 @@ class Bvfsm(Method):
     the form that the BOME comparison ran.
     """
 
-    inner_steps: int = setting(10, "steps of z, and of θ, per outer step", at_least=1)
-    coefficient: float = setting(0.01, "weight of the L2 regularisers", at_least=0)
-    barrier_weight: float = setting(1.0, "scale of the log barrier", at_least=0)
+    title = "BVFSM (linearised)"
+
+    inner_steps: int = setting(10, "steps of z, and of θ, per outer step", at_least=1, search="log", span=10)
+    coefficient: float = setting(0.01, "weight of the L2 regularisers", at_least=0, search="log", span=30)
+    barrier_weight: float = setting(1.0, "scale of the log barrier", at_least=0, search="log", span=30)
 
     def init(self, problem: Problem, state: State) -> State:
         return state.update(z=state.theta)

@@ -19,9 +19,11 @@ class F2sa(StochasticMethod):
     The curvature of f + λg grows with λ, so θ's step size is a / max(1, λ).
     """
 
-    inner_steps: int = setting(10, "steps of z, and of θ, per outer step", at_least=1)
-    multiplier: float = setting(1.0, "λ at the start", above=0)
-    multiplier_growth: float = setting(0.01, "δ: added to λ after each step", at_least=0)
+    title = "F2SA"
+
+    inner_steps: int = setting(10, "steps of z, and of θ, per outer step", at_least=1, search="log", span=10)
+    multiplier: float = setting(1.0, "λ at the start", above=0, search="log", span=30)
+    multiplier_growth: float = setting(0.01, "δ: added to λ after each step", at_least=0, search=False)
 
     def init(self, problem: Problem, state: State) -> State:
         return state.update(z=state.theta)

@@ -16,6 +16,8 @@ class Itd(DescendingMethod):
     D is the total derivative in v of f(v, descend(θ)), the starting θ held constant.
     """
 
+    title = "ITD"
+
     def step(self, problem: Problem, state: State) -> State:
         points, theta = [], state.theta
         for point, reached in self.descent(problem.inner, state.v, state.theta):

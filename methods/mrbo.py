@@ -19,7 +19,11 @@ class Mrbo(NeumannMethod):
     θ and v step along the two parts of d, with a and b scaled by k^(−1/3).
     """
 
-    forgetting: float = setting(1.0, "c: how fast the running estimate is forgotten", at_least=0)
+    title = "MRBO"
+
+    forgetting: float = setting(
+        1.0, "c: how fast the running estimate is forgotten", at_least=0, search="log", span=30
+    )
 
     def step(self, problem: Problem, state: State) -> State:
         v, theta = state.v, state.theta

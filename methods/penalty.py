@@ -18,8 +18,10 @@ class Penalty(Method):
     the multiplier ν is updated, and λ, ε and both step sizes shrink.
     """
 
-    inner_steps: int = setting(10, "steps of θ per outer step", at_least=1)
-    coefficient: float = setting(0.01, "starting value of λ, ε and γ", at_least=0)
+    title = "Penalty"
+
+    inner_steps: int = setting(10, "steps of θ per outer step", at_least=1, search="log", span=10)
+    coefficient: float = setting(0.01, "starting value of λ, ε and γ", at_least=0, search="log", span=30)
 
     def init(self, problem: Problem, state: State) -> State:
         ones = torch.ones_like(state.theta[:, :1])

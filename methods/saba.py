@@ -11,6 +11,7 @@ from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import add_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod
+from bisweep.settings import setting
 
 #: The most that one configuration's tables may take, in bytes.
 TABLE_LIMIT = 2 * 2**30
@@ -24,6 +25,13 @@ class Saba(StochasticMethod):
     The rows are cut into fixed batches. Each of g_θ, H u, J u, f_θ and f_v has a table of its last value on
     every batch, and is estimated as: its value on this batch − the batch's entry + the table's mean.
     """
+
+    title = "SABA"
+
+    # A narrow span, since the tables grow as the batches shrink.
+    batch_size: int = setting(
+        64, "rows of g, and of f, in a batch; capped at all rows", at_least=1, search="log", span=4
+    )
 
     def table_entries(self, inner_rows: int, outer_rows: int, v_size: int, theta_size: int) -> int:
         """The numbers that one configuration's tables hold once every batch has been seen."""

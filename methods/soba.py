@@ -17,6 +17,8 @@ class Soba(StochasticMethod):
     θ ← θ − a·g_θ; u ← u − a(H u + f_θ); v ← v − b(f_v + J u), with a and b scaled by k^(−1/2).
     """
 
+    title = "SOBA"
+
     def init(self, problem: Problem, state: State) -> State:
         return state.update(u=torch.zeros_like(state.theta))
 

@@ -15,7 +15,9 @@ class StocBio(NeumannMethod):
     T stochastic steps of θ; then D = f_v − J N(f_θ).
     """
 
-    inner_steps: int = setting(10, "inner steps per outer step", at_least=1)
+    title = "stocBiO"
+
+    inner_steps: int = setting(10, "inner steps per outer step", at_least=1, search="log", span=10)
 
     def step(self, problem: Problem, state: State) -> State:
         generator = state.generator()

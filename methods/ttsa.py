@@ -19,6 +19,8 @@ class Ttsa(NeumannMethod):
     u = (K + 1)·h·(I − hH)^p f_θ, whose mean is N(f_θ).
     """
 
+    title = "TTSA"
+
     def step(self, problem: Problem, state: State) -> State:
         generator = state.generator()
 

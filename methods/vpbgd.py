@@ -19,10 +19,14 @@ class Vpbgd(StochasticMethod):
     min(1, 1/γ)·(f + γ(g(v, θ) − g(v, z))), with z held constant. γ follows a linear ramp.
     """
 
-    inner_steps: int = setting(10, "steps of z per outer step", at_least=1)
-    gamma_start: float = setting(1.0, "the penalty γ at the first step", at_least=0)
-    gamma_end: float = setting(10.0, "γ at the end of the ramp, and after it", at_least=0)
-    ramp_steps: int = setting(100, "outer steps that the ramp takes", at_least=1)
+    title = "V-PBGD"
+
+    inner_steps: int = setting(10, "steps of z per outer step", at_least=1, search="log", span=10)
+    gamma_start: float = setting(1.0, "the penalty γ at the first step", at_least=0, search=False)
+    gamma_end: float = setting(
+        10.0, "γ at the end of the ramp, and after it", at_least=0, search="log", span=30
+    )
+    ramp_steps: int = setting(100, "outer steps that the ramp takes", at_least=1, search=False)
 
     def init(self, problem: Problem, state: State) -> State:
         return state.update(z=state.theta)

@@ -18,10 +18,14 @@ class Vrbo(NeumannMethod):
     along its first.
     """
 
-    batch_size: int = setting(200, "rows of g, and of f, in a small batch; capped at all rows", at_least=1)
-    inner_steps: int = setting(10, "inner steps per outer step", at_least=1)
-    large_batch_size: int = setting(2000, "rows in the batches of a fresh estimate", at_least=1)
-    period: int = setting(3, "outer steps q between fresh estimates", at_least=1)
+    title = "VRBO"
+
+    batch_size: int = setting(
+        200, "rows of g, and of f, in a small batch; capped at all rows", at_least=1, search="log", span=10
+    )
+    inner_steps: int = setting(10, "inner steps per outer step", at_least=1, search="log", span=10)
+    large_batch_size: int = setting(2000, "rows in the batches of a fresh estimate", at_least=1, search=False)
+    period: int = setting(3, "outer steps q between fresh estimates", at_least=1, search=False)
 
     def step(self, problem: Problem, state: State) -> State:
         generator, theta = state.generator(), state.theta

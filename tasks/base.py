@@ -40,6 +40,8 @@ class Learner(ABC):
     length: int | None = None
     #: The data rows in one unit of oracle cost: one full pass over train.
     rows_per_pass: int = 1
+    #: The share of the run's budget that is spent, from 0 to 1. The training loop sets it before each step.
+    progress: float = 0.0
 
     def __init__(self, pack: Pack) -> None:
         self.pack = pack

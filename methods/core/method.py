@@ -25,9 +25,11 @@ class Method(Settings, ABC):
     A branch on a row's values must be a `torch.where`, and no tensor may be changed in place.
     """
 
-    inner_lr: float = setting(0.01, "step size of the inner descent", above=0)
-    outer_lr: float = setting(0.01, "step size of v", at_least=0)
-    momentum: float = setting(0.0, "heavy-ball momentum of the outer step", at_least=0, below=1)
+    inner_lr: float = setting(0.01, "step size of the inner descent", above=0, search="log")
+    outer_lr: float = setting(0.01, "step size of v", at_least=0, search="log")
+    momentum: float = setting(
+        0.0, "heavy-ball momentum of the outer step", at_least=0, below=1, search=(0.0, 0.9)
+    )
 
     def init(self, problem: Problem, state: State) -> State:
         """Add the method's own variables to the starting state."""
@@ -68,8 +70,10 @@ class Method(Settings, ABC):
 class DescendingMethod(Method):
     """A method that takes T full-batch steps on g within each outer step."""
 
-    inner_steps: int = setting(10, "inner steps per outer step", at_least=1)
-    inner_momentum: float = setting(0.0, "heavy-ball momentum of the inner descent", at_least=0, below=1)
+    inner_steps: int = setting(10, "inner steps per outer step", at_least=1, search="log", span=10)
+    inner_momentum: float = setting(
+        0.0, "heavy-ball momentum of the inner descent", at_least=0, below=1, search=False
+    )
 
     def descend(self, inner: Objective, v: Tensor, theta: Tensor, start: Point | None = None) -> Tensor:
         """From b = 0, T times: b ← βb + g_θ; θ ← θ − αb. Pass `start` if g at (v, θ) is at hand."""

@@ -16,7 +16,9 @@ from bisweep.settings import setting
 class StochasticMethod(Method):
     """A method that sees f and g through minibatches, drawn from `state.generator()`."""
 
-    batch_size: int = setting(64, "rows of g, and of f, in a batch; capped at all rows", at_least=1)
+    batch_size: int = setting(
+        64, "rows of g, and of f, in a batch; capped at all rows", at_least=1, search="log", span=10
+    )
 
     def sgd(self, inner: Objective, v: Tensor, theta: Tensor, steps: int, generator: Generator) -> Tensor:
         """`steps` times, each on a new batch: θ ← θ − a·g_θ."""
@@ -35,8 +37,10 @@ class StochasticMethod(Method):
 class NeumannMethod(StochasticMethod):
     """A method that stands N(r) = h Σ_{j=0..K} (I − hH)^j r in for H⁻¹r."""
 
-    solver_steps: int = setting(3, "Hessian products K in the Neumann series", at_least=1)
-    neumann_lr: float = setting(0.1, "step size h of the Neumann series", above=0)
+    solver_steps: int = setting(
+        3, "Hessian products K in the Neumann series", at_least=1, search="log", span=10
+    )
+    neumann_lr: float = setting(0.1, "step size h of the Neumann series", above=0, search="log")
 
     def estimator(self, problem: Problem, size: int, generator: Generator) -> "Estimator":
         outer = problem.outer.sample(size, generator)

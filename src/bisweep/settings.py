@@ -103,6 +103,14 @@ class Settings:
     name: ClassVar[str] = ""
     #: A built-in raises this when its results change, so that a later version does not reuse its stored runs.
     revision: ClassVar[int] = 1
+    #: The name as papers print it, such as "AID-CG"; where it is empty, `name` serves.
+    title = ""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A variant of BOME is not BOME.
+        if "title" not in vars(cls):
+            cls.title = ""
 
     def __post_init__(self) -> None:
         for name, spec in self.specs().items():

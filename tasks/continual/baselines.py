@@ -17,7 +17,7 @@ from bisweep.tasks.continual.rows import Rows
 
 @dataclass(frozen=True)
 class Baseline(Settings):
-    lr: float = setting(0.03, "step size of SGD", above=0)
+    lr: float = setting(0.03, "step size of SGD", above=0, search="log", span=30)
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Offline(Baseline):
     """SGD on all tasks at once, shuffled together: what no forgetting would give."""
 
     name = "offline"
-    epochs: int = setting(3, "passes over all tasks", at_least=1)
+    title = "Offline"
+    epochs: int = setting(3, "passes over all tasks", at_least=1, search=False)
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,11 @@ class Ewc(Baseline):
     """Elastic weight consolidation: holds θ near where each task left it (Kirkpatrick et al., 2017)."""
 
     name = "ewc"
-    strength: float = setting(10.0, "weight λ of the quadratic penalty; 0 is plain SGD", at_least=0)
-    updates: int = setting(1, "steps on each batch", at_least=1)
+    title = "EWC"
+    strength: float = setting(
+        10.0, "weight λ of the quadratic penalty; 0 is plain SGD", at_least=0, search="log", span=100
+    )
+    updates: int = setting(1, "steps on each batch", at_least=1, search=False)
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,9 @@ class ErRing(Baseline):
     """Experience replay from a ring buffer (Chaudhry et al., 2019)."""
 
     name = "er_ring"
-    replay: int = setting(10, "rows of earlier tasks that join each step", at_least=1)
-    updates: int = setting(1, "steps on each batch", at_least=1)
+    title = "ER-Ring"
+    replay: int = setting(10, "rows of earlier tasks that join each step", at_least=1, search=False)
+    updates: int = setting(1, "steps on each batch", at_least=1, search=False)
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,14 @@ class Gem(Baseline):
     """Gradient episodic memory: no step may raise an earlier task's loss (Lopez-Paz, Ranzato, 2017)."""
 
     name = "gem"
-    margin: float = setting(0.5, "least weight γ of each earlier task's gradient in a projection", at_least=0)
-    updates: int = setting(1, "steps on each batch", at_least=1)
+    title = "GEM"
+    margin: float = setting(
+        0.5,
+        "least weight γ of each earlier task's gradient in a projection",
+        at_least=0,
+        search=(0.0, 0.1, 0.5, 1.0),
+    )
+    updates: int = setting(1, "steps on each batch", at_least=1, search=False)
 
 
 @dataclass(frozen=True)
@@ -60,11 +71,16 @@ class Mer(Baseline):
     """Meta-experience replay: Reptile over new and remembered rows (Riemer et al., 2019)."""
 
     name = "mer"
-    within_rate: float = setting(0.3, "Reptile's step β after each sequence", above=0, at_most=1)
-    across_rate: float = setting(1.0, "Reptile's step γ after all sequences", above=0, at_most=1)
-    sequences: int = setting(1, "sequences s for each group of new rows", at_least=1)
-    replay_steps: int = setting(5, "steps on remembered rows in a sequence", at_least=1)
-    step_rows: int = setting(10, "rows in each SGD step; 1 in Riemer et al.", at_least=1)
+    title = "MER"
+    within_rate: float = setting(
+        0.3, "Reptile's step β after each sequence", above=0, at_most=1, search="log", span=10
+    )
+    across_rate: float = setting(
+        1.0, "Reptile's step γ after all sequences", above=0, at_most=1, search=False
+    )
+    sequences: int = setting(1, "sequences s for each group of new rows", at_least=1, search=False)
+    replay_steps: int = setting(5, "steps on remembered rows in a sequence", at_least=1, search=False)
+    step_rows: int = setting(10, "rows in each SGD step; 1 in Riemer et al.", at_least=1, search=False)
 
 
 Chosen = TypeVar("Chosen", bound=Baseline)
