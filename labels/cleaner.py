@@ -11,11 +11,11 @@ import scipy.sparse
 import torch
 
 from bisweep.errors import UnknownName
-from bisweep.labels.columns import Column
-from bisweep.labels.dataset import Dataset, encode
-from bisweep.labels.judge import judge
+from bisweep.labels.encoding.columns import Column
+from bisweep.labels.encoding.dataset import Dataset, encode
 from bisweep.labels.options import ADDED_COLUMNS, Options
-from bisweep.labels.table import Table, check_size, from_frame
+from bisweep.labels.reading.table import Table, check_size, from_frame
+from bisweep.labels.scoring.judge import judge
 from bisweep.methods import UsageError
 
 FILE_OPTIONS = ("delimiter", "encoding", "skip_rows", "skip_footer")

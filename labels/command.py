@@ -43,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import pyarrow
 
-    from bisweep.labels.dataset import encode
-    from bisweep.labels.files import lighten, read_tables, replacing, write_table
+    from bisweep.labels.encoding.dataset import encode
+    from bisweep.labels.reading.files import lighten, read_tables, replacing, write_table
 
     given = {each.name: getattr(arguments, each.name) for each in fields(Options)}
     options = Options(**{name: value for name, value in given.items() if value is not None})

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from bisweep.labels.cleaner import Findings
-from bisweep.labels.dataset import Dataset
+from bisweep.labels.encoding.dataset import Dataset
 from bisweep.labels.options import ADDED_COLUMNS
-from bisweep.labels.table import some
+from bisweep.labels.reading.table import some
 
 
 def added_columns(findings: Findings, data: Dataset) -> dict[str, pa.Array]:

@@ -82,8 +82,8 @@ class CleaningTable(CleaningTask):
         return rows
 
     def _read(self) -> _Rows:
-        from bisweep.labels.dataset import encode
-        from bisweep.labels.files import read_tables
+        from bisweep.labels.encoding.dataset import encode
+        from bisweep.labels.reading.files import read_tables
 
         unset = [f"--set task.{name}=..." for name in ("file", "label", "trusted") if not getattr(self, name)]
         if unset:

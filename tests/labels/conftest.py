@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from bisweep.labels import command
-from bisweep.labels.dataset import encode
-from bisweep.labels.files import read_tables
+from bisweep.labels.encoding.dataset import encode
 from bisweep.labels.options import Options
+from bisweep.labels.reading.files import read_tables
 
 KINDS = np.array(["apple", "pear", "plum"])
 #: These rows of the `doubtful` fixture carry the next class's label.

@@ -6,8 +6,8 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import f1_score
 
 from bisweep.labels import clean
-from bisweep.labels.models import Ridge
-from bisweep.labels.noise import NoiseModel
+from bisweep.labels.scoring.models import Ridge
+from bisweep.labels.scoring.noise import NoiseModel
 from bisweep.methods import UsageError
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from bisweep.labels import files
+from bisweep.labels.reading import files
 from bisweep.methods import UsageError
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bisweep.labels import delimited, files, table
+from bisweep.labels.reading import delimited, files, table
 from bisweep.methods import UsageError
 
 

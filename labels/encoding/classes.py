@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bisweep.labels.cells import distinct, word
+from bisweep.labels.encoding.cells import distinct, word
 from bisweep.labels.options import ABSENT_CHOICES, MAX_CLASSES, MAX_ROWS_TIMES_CLASSES, Options
-from bisweep.labels.table import Table, some
+from bisweep.labels.reading.table import Table, some
 from bisweep.methods import UsageError
 
 

@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bisweep.labels.delimited import read_delimited
 from bisweep.labels.options import MAX_BYTES, Options
-from bisweep.labels.table import Layout, Table, check_size
+from bisweep.labels.reading.delimited import read_delimited
+from bisweep.labels.reading.table import Layout, Table, check_size
 from bisweep.methods import UsageError
 
 PARQUET = (".parquet", ".pq")

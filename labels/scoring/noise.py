@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor
 
-from bisweep.labels.models import sample
+from bisweep.labels.scoring.models import sample
 
 #: Rows times classes that the fit looks at, of each kind of row.
 FIT_CELLS = 200_000

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from bisweep.labels.options import MARK_NAMES, MAX_BYTES, Options
-from bisweep.labels.table import Layout, Table, check_size, fold, fold_name, no_such_column
+from bisweep.labels.reading.table import Layout, Table, check_size, fold, fold_name, no_such_column
 from bisweep.methods import UsageError
 
 DELIMITERS = ",;\t|"

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bisweep.labels.cells import MISSING, decimal_mark, word, words
-from bisweep.labels.classes import Classes, read_classes
-from bisweep.labels.columns import Column, encode_column
+from bisweep.labels.encoding.cells import MISSING, decimal_mark, word, words
+from bisweep.labels.encoding.classes import Classes, read_classes
+from bisweep.labels.encoding.columns import Column, encode_column
 from bisweep.labels.options import MARK_NAMES, MAX_CELLS, MAX_FEATURES, Options
-from bisweep.labels.table import Table, no_such_column, some
+from bisweep.labels.reading.table import Table, no_such_column, some
 from bisweep.methods import UsageError
 
 FEWEST_ROWS = 10

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bisweep.labels.table import Table, fold
+from bisweep.labels.reading.table import Table, fold
 from bisweep.methods import UsageError
 
 #: Folded spellings of "no value" in a column of numbers, spreadsheet errors among them.

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from bisweep.labels.models import FOREST_FEATURES, Forest, Model, Ridge, compress, kernel_features
-from bisweep.labels.noise import NoiseModel
-from bisweep.labels.sweep import Winner, sweep
+from bisweep.labels.scoring.models import FOREST_FEATURES, Forest, Model, Ridge, compress, kernel_features
+from bisweep.labels.scoring.noise import NoiseModel
+from bisweep.labels.scoring.sweep import Winner, sweep
 from bisweep.labels.task import make_splits
 from bisweep.tasks.cleaning.data import Split
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bisweep.labels.cells import is_text, numbers, vectors, words
-from bisweep.labels.table import Table, some
+from bisweep.labels.encoding.cells import is_text, numbers, vectors, words
+from bisweep.labels.reading.table import Table, some
 from bisweep.methods import UsageError
 
 MOST_CATEGORIES = 100

@@ -1,0 +1,1 @@
+"""From features and labels to each row's probable true class."""
