@@ -10,13 +10,12 @@ import pandas as pd
 import scipy.sparse
 import torch
 
-from bisweep.errors import UnknownName
+from bisweep.errors import UnknownName, UsageError
 from bisweep.labels.encoding.columns import Column
 from bisweep.labels.encoding.dataset import Dataset, encode
-from bisweep.labels.options import ADDED_COLUMNS, Options
-from bisweep.labels.reading.table import Table, check_size, from_frame
+from bisweep.labels.options import ADDED_COLUMNS, ReadingOptions
+from bisweep.labels.reading.table import InputTable, check_size, from_frame
 from bisweep.labels.scoring.judge import judge
-from bisweep.methods import UsageError
 
 FILE_OPTIONS = ("delimiter", "encoding", "skip_rows", "skip_footer")
 ARRAY_LABEL = "(label)"
@@ -52,7 +51,7 @@ def clean(
     `exclude`, `categorical`, `numeric`, `missing`, `exact_labels`, `absent_classes` and `decimal`.
     The inputs are not changed.
     """
-    known = [each.name for each in fields(Options) if each.name not in FILE_OPTIONS]
+    known = [each.name for each in fields(ReadingOptions) if each.name not in FILE_OPTIONS]
     for name in options.keys() - set(known):
         raise UnknownName("option", name, known)
     for name in options.keys() & {"exclude", "categorical", "numeric", "missing"}:
@@ -67,7 +66,7 @@ def clean(
     doubtful = _table("data", data, None if is_name else label)
     sure = None if trusted is None else _table("trusted", trusted, trusted_labels)
     doubtful.check_names_free()
-    dataset = encode(doubtful, sure, str(label) if is_name else ARRAY_LABEL, Options(**options))
+    dataset = encode(doubtful, sure, str(label) if is_name else ARRAY_LABEL, ReadingOptions(**options))
     findings = find(dataset, seed, say=lambda message: None)
     if not isinstance(data, pd.DataFrame):
         return findings
@@ -78,7 +77,7 @@ def _array(values: Any) -> np.ndarray:
     return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
 
 
-def _table(source: str, data: Any, labels: Any) -> Table:
+def _table(source: str, data: Any, labels: Any) -> InputTable:
     if not isinstance(data, pd.DataFrame):
         if scipy.sparse.issparse(data):
             check_size(source, *data.shape)
@@ -95,7 +94,7 @@ def _table(source: str, data: Any, labels: Any) -> Table:
     if np.shape(labels) != (len(data),):
         raise UsageError(f"{source} has {len(data)} rows, but its labels have shape {np.shape(labels)}.")
     column = from_frame(source, pd.Series(labels).to_frame()).cells.column(0)
-    return Table(source, table.cells.append_column(ARRAY_LABEL, column))
+    return InputTable(source, table.cells.append_column(ARRAY_LABEL, column))
 
 
 def find(data: Dataset, seed: int, say: Callable[[str], None]) -> Findings:

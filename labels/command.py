@@ -6,7 +6,7 @@ import sys
 from dataclasses import fields
 from pathlib import Path
 
-from bisweep.labels.options import ABSENT_CHOICES, Options
+from bisweep.labels.options import ABSENT_CHOICES, ReadingOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,8 +46,8 @@ def run(arguments: argparse.Namespace) -> int:
     from bisweep.labels.encoding.dataset import encode
     from bisweep.labels.reading.files import lighten, read_tables, replacing, write_table
 
-    given = {each.name: getattr(arguments, each.name) for each in fields(Options)}
-    options = Options(**{name: value for name, value in given.items() if value is not None})
+    given = {each.name: getattr(arguments, each.name) for each in fields(ReadingOptions)}
+    options = ReadingOptions(**{name: value for name, value in given.items() if value is not None})
     inputs = [path for path in (arguments.file, arguments.trusted) if path]
     with replacing(arguments.out, inputs) as partial:
         _say(f"Reading {' and '.join(map(str, inputs))}")

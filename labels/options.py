@@ -18,7 +18,7 @@ ABSENT_CHOICES = ("refuse", "wrong", "keep")
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadingOptions:
     """Each field is an option of `bisweep clean`. An empty text means: work it out, or ask."""
 
     exclude: Sequence[str] = ()

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bisweep.labels.options import ABSENT_CHOICES, Options
+from bisweep.labels.options import ABSENT_CHOICES, ReadingOptions
 from bisweep.methods import UsageError, setting
 from bisweep.tasks import TASKS
 from bisweep.tasks.cache import checksum
@@ -88,11 +88,11 @@ class CleaningTable(CleaningTask):
         unset = [f"--set task.{name}=..." for name in ("file", "label", "trusted") if not getattr(self, name)]
         if unset:
             raise UsageError(f"{self.name} needs {' and '.join(unset)}")
-        values = {each.name: getattr(self, each.name) for each in fields(Options)}
+        values = {each.name: getattr(self, each.name) for each in fields(ReadingOptions)}
         for name in ("exclude", "categorical", "numeric"):
             values[name] = [values[name]] if values[name] else []
         values["missing"] = self.missing.split(",")
-        options = Options(**values)
+        options = ReadingOptions(**values)
         try:
             tables = read_tables(Path(self.file), Path(self.trusted), self.label, options)
             data = encode(*tables, self.label, options)

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bisweep.labels.reading.table import Table, fold
-from bisweep.methods import UsageError
+from bisweep.errors import UsageError
+from bisweep.labels.reading.table import InputTable, fold
 
 #: Folded spellings of "no value" in a column of numbers, spreadsheet errors among them.
 MISSING = frozenset(
@@ -70,7 +70,7 @@ def _split_unit(text: str) -> tuple[str, str]:
     return (match[1] + match[3], match[2] + (match[4] or "")) if match else (text, "")
 
 
-def decimal_mark(table: Table, keys: Iterable[str]) -> str:
+def decimal_mark(table: InputTable, keys: Iterable[str]) -> str:
     """The mark that these columns' numbers show they use. Numbers that leave it open are refused."""
     evidence: dict[str, tuple[str, str]] = {}
     for key in keys:

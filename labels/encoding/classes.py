@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bisweep.errors import UsageError
 from bisweep.labels.encoding.cells import distinct, word
-from bisweep.labels.options import ABSENT_CHOICES, MAX_CLASSES, MAX_ROWS_TIMES_CLASSES, Options
-from bisweep.labels.reading.table import Table, some
-from bisweep.methods import UsageError
+from bisweep.labels.options import ABSENT_CHOICES, MAX_CLASSES, MAX_ROWS_TIMES_CLASSES, ReadingOptions
+from bisweep.labels.reading.table import InputTable, some
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Classes:
         return len(np.unique(self.trusted)) == len(self.names)
 
 
-def read_classes(tables: Sequence[Table], label: str, options: Options) -> Classes:
+def read_classes(tables: Sequence[InputTable], label: str, options: ReadingOptions) -> Classes:
     if options.absent_classes not in ABSENT_CHOICES:
         raise UsageError(f"--absent-classes must be one of {some(ABSENT_CHOICES)}.")
     columns = [table.column(str(table.key(label))) for table in tables]
@@ -87,7 +87,7 @@ def _texts(key: str, spellings: Sequence[dict[str, Counter]]) -> list[str]:
     return sorted({str(level) for spelt in spellings for level in spelt.get(key, ())})
 
 
-def _check_count(table: Table, label: str, own: Sequence[str], count: int) -> None:
+def _check_count(table: InputTable, label: str, own: Sequence[str], count: int) -> None:
     if len(own) < 2:
         found = f"only one class, {some(own)}" if own else "no labels"
         raise UsageError(

@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bisweep.errors import UsageError
 from bisweep.labels.encoding.cells import is_text, numbers, vectors, words
-from bisweep.labels.reading.table import Table, some
-from bisweep.methods import UsageError
+from bisweep.labels.reading.table import InputTable, some
 
 MOST_CATEGORIES = 100
 #: Up to this many distinct values, a mix of numbers and words ("1", "2", "3+") is a set of categories.
@@ -41,7 +41,7 @@ Encoded = tuple[Column, np.ndarray | None]
 
 
 def encode_column(
-    tables: Sequence[Table], key: str, marks: Sequence[str], missing: frozenset[str], forced: str = ""
+    tables: Sequence[InputTable], key: str, marks: Sequence[str], missing: frozenset[str], forced: str = ""
 ) -> Encoded:
     """The column's features for the rows of all tables. `forced` is "numeric", "categorical" or empty."""
     name, parts = tables[0].name(key), [table.column(key) for table in tables]
@@ -137,7 +137,7 @@ def _categories(name: str, parts: Sequence[pa.Array], as_id: bool = False, force
     return Column(name, "category", detail, filled), (index[:, None] == kept) * np.float32(CATEGORY_HEIGHT)
 
 
-def _embedding(name: str, tables: Sequence[Table], lists: pa.Array) -> Encoded:
+def _embedding(name: str, tables: Sequence[InputTable], lists: pa.Array) -> Encoded:
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     if not lengths.any():
         return Column(name, "left out", "no values"), None

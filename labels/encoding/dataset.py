@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bisweep.errors import UsageError
 from bisweep.labels.encoding.cells import MISSING, decimal_mark, word, words
 from bisweep.labels.encoding.classes import Classes, read_classes
 from bisweep.labels.encoding.columns import Column, encode_column
-from bisweep.labels.options import MARK_NAMES, MAX_CELLS, MAX_FEATURES, Options
-from bisweep.labels.reading.table import Table, no_such_column, some
-from bisweep.methods import UsageError
+from bisweep.labels.options import MARK_NAMES, MAX_CELLS, MAX_FEATURES, ReadingOptions
+from bisweep.labels.reading.table import InputTable, no_such_column, some
 
 FEWEST_ROWS = 10
 FEWEST_TRUSTED_ROWS = 6
@@ -43,7 +43,7 @@ class Dataset:
         return self.classes.given[self.in_doubt]
 
 
-def encode(doubtful: Table, trusted: Table | None, label: str, options: Options) -> Dataset:
+def encode(doubtful: InputTable, trusted: InputTable | None, label: str, options: ReadingOptions) -> Dataset:
     tables = [doubtful] if trusted is None else [doubtful, trusted]
     for table, fewest in zip(tables, (FEWEST_ROWS, FEWEST_TRUSTED_ROWS), strict=False):
         if table.key(label) is None:
@@ -100,7 +100,7 @@ def encode(doubtful: Table, trusted: Table | None, label: str, options: Options)
     return dataset
 
 
-def _roles(tables: Sequence[Table], label: str, options: Options) -> dict[str, str]:
+def _roles(tables: Sequence[InputTable], label: str, options: ReadingOptions) -> dict[str, str]:
     """The option that names each column, by key."""
     roles = {str(table.key(label)): "label" for table in tables}
     for role in ("exclude", "categorical", "numeric"):
@@ -116,7 +116,7 @@ def _roles(tables: Sequence[Table], label: str, options: Options) -> dict[str, s
     return roles
 
 
-def _shared_keys(tables: Sequence[Table], roles: dict[str, str]) -> list[str]:
+def _shared_keys(tables: Sequence[InputTable], roles: dict[str, str]) -> list[str]:
     """The columns to encode, sorted so that their order in a file changes nothing."""
     keys = [{key for key in table.places if roles.get(key) not in ("label", "exclude")} for table in tables]
     shared = set.intersection(*keys)
@@ -134,7 +134,7 @@ def _shared_keys(tables: Sequence[Table], roles: dict[str, str]) -> list[str]:
     return sorted(shared)
 
 
-def _has_values(table: Table, key: str) -> bool:
+def _has_values(table: InputTable, key: str) -> bool:
     return any(word(value) for value in table.column(key).to_pylist())
 
 
@@ -158,7 +158,7 @@ def _copies_label(block: np.ndarray, given: np.ndarray) -> bool:
 
 
 def _known_classes(
-    tables: Sequence[Table], features: np.ndarray, identifiers: Sequence[str], classes: Classes
+    tables: Sequence[InputTable], features: np.ndarray, identifiers: Sequence[str], classes: Classes
 ) -> np.ndarray:
     rows = len(tables[0])
     if len(tables) == 1:

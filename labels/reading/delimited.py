@@ -9,9 +9,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
-from bisweep.labels.options import MARK_NAMES, MAX_BYTES, Options
-from bisweep.labels.reading.table import Layout, Table, check_size, fold, fold_name, no_such_column
-from bisweep.methods import UsageError
+from bisweep.errors import UsageError
+from bisweep.labels.options import MARK_NAMES, MAX_BYTES, ReadingOptions
+from bisweep.labels.reading.table import InputTable, Layout, check_size, fold, fold_name, no_such_column
 
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_LINES = 50
@@ -19,7 +19,7 @@ PART_BYTES = 2**24
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?")
 
 
-def read_delimited(path: Path, label: str, options: Options) -> Table:
+def read_delimited(path: Path, label: str, options: ReadingOptions) -> InputTable:
     lines = _read_lines(path, options.encoding)
     mark = "\ufeff" if lines and lines[0].startswith("\ufeff") else ""
     if not any(line.strip("\ufeff \t\r\n") for line in lines):
@@ -55,7 +55,7 @@ def read_delimited(path: Path, label: str, options: Options) -> Table:
     layout = Layout(header, records, starts, delimiter, newline, options.encoding, mark)
     skipped = {"above the header": top, "with no values": empty, "at the end": options.skip_footer}
     notes = [f"{path}: skipped {count} line(s) {where}." for where, count in skipped.items() if count]
-    table = Table(str(path), _parse(records, names, delimiter), layout, notes)
+    table = InputTable(str(path), _parse(records, names, delimiter), layout, notes)
     _check_for_totals(table)
     return table
 
@@ -73,7 +73,7 @@ def _read_lines(path: Path, encoding: str) -> list[str]:
         ) from error
 
 
-def _find_header(path: Path, lines: Sequence[str], label: str, options: Options) -> tuple[int, str]:
+def _find_header(path: Path, lines: Sequence[str], label: str, options: ReadingOptions) -> tuple[int, str]:
     """The first line that names the label among other columns, and the delimiter under which it does."""
     given = MARK_NAMES.get(options.delimiter, options.delimiter)
     if len(given) > 1 or not given.isascii() or given in ('"', "\r", "\n"):
@@ -115,7 +115,7 @@ def _find_header(path: Path, lines: Sequence[str], label: str, options: Options)
 
 
 def _rows(path: Path, lines: list[str], top: int, delimiter: str) -> Iterator[tuple[int, str, list[str]]]:
-    """Each record's line, text and fields. Table libraries let a stray quote swallow rows; this does not."""
+    """Each record's line, text and fields. InputTable libraries let a stray quote swallow rows; this does not."""
     reader = csv.reader(islice(lines, top, None), delimiter=delimiter, strict=True)
     start = top
     try:
@@ -159,7 +159,7 @@ def _parse(records: Sequence[str], names: Sequence[str], delimiter: str) -> pa.T
     return pa.concat_tables(parts).rename_columns(names)
 
 
-def _check_for_totals(table: Table) -> None:
+def _check_for_totals(table: InputTable) -> None:
     first = table.cells.column(0)
     last = first[-1].as_py()
     if TOTAL.fullmatch(fold(last)) and first.to_pylist().count(last) == 1:

@@ -12,17 +12,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bisweep.labels.options import MAX_BYTES, Options
+from bisweep.errors import UsageError
+from bisweep.labels.options import MAX_BYTES, ReadingOptions
 from bisweep.labels.reading.delimited import read_delimited
-from bisweep.labels.reading.table import Layout, Table, check_size
-from bisweep.methods import UsageError
+from bisweep.labels.reading.table import InputTable, Layout, check_size
 
 PARQUET = (".parquet", ".pq")
 DELIMITER_OF = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 UNSUPPORTED = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".gz", ".zip", ".feather", ".npy")
 
 
-def read_tables(path: Path, trusted: Path | None, label: str, options: Options) -> tuple[Table, Table | None]:
+def read_tables(
+    path: Path, trusted: Path | None, label: str, options: ReadingOptions
+) -> tuple[InputTable, InputTable | None]:
     if min(options.skip_rows, options.skip_footer) < 0:
         raise UsageError("--skip-rows and --skip-footer cannot be negative.")
     table = read_table(path, label, options)
@@ -36,7 +38,7 @@ def read_tables(path: Path, trusted: Path | None, label: str, options: Options) 
         raise UsageError(f"{error}{aside if '--skip-' in str(error) else ''}") from error
 
 
-def read_table(path: Path, label: str, options: Options) -> Table:
+def read_table(path: Path, label: str, options: ReadingOptions) -> InputTable:
     _check_suffix(path)
     try:
         size = path.stat().st_size
@@ -53,7 +55,7 @@ def read_table(path: Path, label: str, options: Options) -> Table:
             # Counted by value, since one column of embeddings holds many.
             values = sum(g.column(place).num_values for g in groups for place in range(g.num_columns))
             check_size(str(path), about.num_rows, values // max(about.num_rows, 1) - 1)
-            return Table(str(path), file.read())
+            return InputTable(str(path), file.read())
     except (OSError, pa.ArrowException) as error:
         raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
@@ -87,19 +89,19 @@ def replacing(out: Path, inputs: Iterable[Path]) -> Iterator[Path]:
         raise UsageError(f"cannot write --out {out}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _text_to_keep(path: Path, table: Table) -> Layout | None:
+def _text_to_keep(path: Path, table: InputTable) -> Layout | None:
     """The table's own text, unless the suffix of `path` asks for another format."""
     suffix, own = path.suffix.lower(), Path(table.source).suffix.lower()
     converts = suffix in DELIMITER_OF and own in DELIMITER_OF and DELIMITER_OF[suffix] != DELIMITER_OF[own]
     return None if converts or suffix in PARQUET else table.layout
 
 
-def lighten(path: Path, table: Table) -> Table:
+def lighten(path: Path, table: InputTable) -> InputTable:
     """Only what `write_table` needs for `path`: parsed cells take more memory than the file itself."""
     return replace(table, cells=pa.table({})) if _text_to_keep(path, table) else table
 
 
-def write_table(path: Path, table: Table, added: Mapping[str, pa.Array]) -> None:
+def write_table(path: Path, table: InputTable, added: Mapping[str, pa.Array]) -> None:
     """Write in the format that the suffix names. A text file that keeps its format keeps its very text."""
     suffix = path.suffix.lower()
     if suffix in PARQUET:

@@ -10,8 +10,8 @@ from functools import cached_property
 import pandas as pd
 import pyarrow as pa
 
+from bisweep.errors import UsageError
 from bisweep.labels.options import ADDED_COLUMNS, MAX_CELLS, MAX_ROWS
-from bisweep.methods import UsageError
 
 
 def fold(text: str) -> str:
@@ -59,7 +59,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Table:
+class InputTable:
     #: What messages call it.
     source: str
     cells: pa.Table
@@ -106,7 +106,7 @@ class Table:
         return f"{self.source}, {place}"
 
 
-def from_frame(source: str, frame: pd.DataFrame) -> Table:
+def from_frame(source: str, frame: pd.DataFrame) -> InputTable:
     check_size(source, *frame.shape)
     columns = []
     for _, series in frame.items():
@@ -115,4 +115,4 @@ def from_frame(source: str, frame: pd.DataFrame) -> Table:
         except (pa.ArrowException, OverflowError):
             # Objects of mixed types are read as a text file's cells would be.
             columns.append(pa.array(series.astype(object).map(str).mask(series.isna()), from_pandas=True))
-    return Table(source, pa.table(columns, names=[str(name) for name in frame.columns]))
+    return InputTable(source, pa.table(columns, names=[str(name) for name in frame.columns]))

@@ -7,7 +7,7 @@ import pytest
 
 from bisweep.labels import command
 from bisweep.labels.encoding.dataset import encode
-from bisweep.labels.options import Options
+from bisweep.labels.options import ReadingOptions
 from bisweep.labels.reading.files import read_tables
 
 KINDS = np.array(["apple", "pear", "plum"])
@@ -62,7 +62,7 @@ def read(save):
     """Saves one table or two, then reads and encodes them."""
 
     def run(contents, trusted=None, name="table.csv", label="kind", **values):
-        options = Options(**values)
+        options = ReadingOptions(**values)
         paths = save(contents, name), None if trusted is None else save(trusted, "trusted.csv")
         return encode(*read_tables(*paths, label, options), label, options)
 

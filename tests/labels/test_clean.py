@@ -5,10 +5,10 @@ import torch
 from sklearn.datasets import load_digits
 from sklearn.metrics import f1_score
 
+from bisweep.errors import UsageError
 from bisweep.labels import clean
 from bisweep.labels.scoring.models import Ridge
 from bisweep.labels.scoring.noise import NoiseModel
-from bisweep.methods import UsageError
 
 
 @pytest.fixture(scope="module")

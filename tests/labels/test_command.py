@@ -6,8 +6,8 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+from bisweep.errors import UsageError
 from bisweep.labels.reading import files
-from bisweep.methods import UsageError
 
 
 def test_it_finds_the_wrong_rows_and_estimates_their_share(

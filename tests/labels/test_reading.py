@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bisweep.errors import UsageError
 from bisweep.labels.reading import delimited, files, table
-from bisweep.methods import UsageError
 
 
 def text(frame, **options):

@@ -3,8 +3,8 @@ import pickle
 import pytest
 import torch
 
+from bisweep.errors import UsageError
 from bisweep.labels.task import CleaningTable
-from bisweep.methods import UsageError
 from bisweep.tasks import TASKS, Pack
 
 
