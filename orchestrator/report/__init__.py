@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.report.attach import attach
-from bisweep.orchestrator.report.findings import Findings
+from bisweep.orchestrator.report.data import Findings
 from bisweep.orchestrator.report.output import FOLDER, replace_report
 from bisweep.orchestrator.report.page import page
 from bisweep.orchestrator.report.sections import sections

@@ -3,7 +3,7 @@
 import os
 
 from bisweep.orchestrator.execution.cluster import environment
-from bisweep.orchestrator.report.findings import Findings
+from bisweep.orchestrator.report.data import Findings
 from bisweep.orchestrator.tracking.store import DATABASE, QUIET_MLFLOW, Store, chosen_uri, without_password
 
 ARTIFACT = "report/index.html"

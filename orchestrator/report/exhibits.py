@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from html import escape
 
 from bisweep.orchestrator.report import markup
-from bisweep.orchestrator.report.cells import Cell
+from bisweep.orchestrator.report.tables.cells import Cell
 
 #: A longer table is folded away on the page.
 OPEN_ROWS = 45

@@ -6,8 +6,8 @@ from importlib.resources import files
 from pathlib import PurePosixPath
 from string import Template
 
+from bisweep.orchestrator.report.data import Findings
 from bisweep.orchestrator.report.exhibits import Listing, Picture, Section, Table
-from bisweep.orchestrator.report.findings import Findings
 from bisweep.search_spaces.method_space import show
 
 #: Three one-column figures fit across the page.

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
+from bisweep.orchestrator.report.data import Findings
 from bisweep.orchestrator.report.exhibits import Listing
-from bisweep.orchestrator.report.findings import Findings
 from bisweep.orchestrator.report.output import FOLDER
 from bisweep.search_spaces.loader import FORMAT
 

@@ -1,16 +1,13 @@
 """The order of a report."""
 
-from bisweep.orchestrator.report import (
-    canvas,
-    curves,
-    reproduce,
-    score_tables,
-    search_figures,
-    search_tables,
-    task_views,
-)
+from bisweep.orchestrator.report import reproduce
+from bisweep.orchestrator.report.data import Findings
 from bisweep.orchestrator.report.exhibits import Section, Table
-from bisweep.orchestrator.report.findings import Findings
+from bisweep.orchestrator.report.figures import canvas, curves
+from bisweep.orchestrator.report.figures import search as search_figures
+from bisweep.orchestrator.report.figures import views as task_views
+from bisweep.orchestrator.report.tables import scores as score_tables
+from bisweep.orchestrator.report.tables import search as search_tables
 
 
 def sections(findings: Findings) -> list[Section]:

@@ -10,7 +10,7 @@ from bisweep.orchestrator.record import manifest as folders
 from bisweep.orchestrator.record.ledger import Ledger
 from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.record.trial import Run, Update
-from bisweep.orchestrator.report.findings import Findings
+from bisweep.orchestrator.report.data import Findings
 from bisweep.orchestrator.search import rounds as protocol
 from bisweep.orchestrator.search.selection import leaders
 from bisweep.orchestrator.training.loop import Conditions, Row, Training

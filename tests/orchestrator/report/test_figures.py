@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 from bisweep.methods import METHODS
-from bisweep.orchestrator.report import curves, score_tables, search_figures, task_views
-from bisweep.orchestrator.report.canvas import Canvas
-from bisweep.orchestrator.report.findings import Entry
-from bisweep.orchestrator.report.looks import _BUILT_IN, looks
+from bisweep.orchestrator.report.data import Entry
+from bisweep.orchestrator.report.figures import curves
+from bisweep.orchestrator.report.figures import search as search_figures
+from bisweep.orchestrator.report.figures import views as task_views
+from bisweep.orchestrator.report.figures.canvas import Canvas
+from bisweep.orchestrator.report.figures.looks import _BUILT_IN, looks
+from bisweep.orchestrator.report.tables import scores as score_tables
 from bisweep.tasks import TASKS
 
 

@@ -5,8 +5,9 @@ import statistics
 import pytest
 from scipy import stats
 
-from bisweep.orchestrator.report import score_tables, search_tables
-from bisweep.orchestrator.report.inference import median_best, paired
+from bisweep.orchestrator.report.statistics import median_best, paired
+from bisweep.orchestrator.report.tables import scores as score_tables
+from bisweep.orchestrator.report.tables import search as search_tables
 
 ONE_EACH = {"a": [("finished", 0.5)], "b": [("finished", 0.6)]}
 ACCURACY = "test accuracy (%)"

@@ -16,7 +16,7 @@ from bisweep.orchestrator.record.manifest import write_manifest
 from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.report import markup, write
 from bisweep.orchestrator.report.attach import attach
-from bisweep.orchestrator.report.findings import Findings
+from bisweep.orchestrator.report.data import Findings
 from bisweep.orchestrator.report.output import RECORD, replace_report
 
 NAMES = ["=A1+<b>&_5%$\\x$", "[η]#{~}|^--", "_../../up", "_../../UP"]
@@ -68,7 +68,7 @@ def test_latex_escapes():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_every_latex_table_compiles(hostile, monkeypatch, tmp_path):
-    monkeypatch.setattr("bisweep.orchestrator.report.curves.X_TITLES", {})
+    monkeypatch.setattr("bisweep.orchestrator.report.figures.curves.X_TITLES", {})
     tables = [path for path in write(hostile.results.folder) if path.suffix == ".tex"]
     assert len(tables) >= 6
     body = "\n\n".join(path.read_text(encoding="utf-8") for path in tables)

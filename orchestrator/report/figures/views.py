@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bisweep.orchestrator.report.canvas import Canvas, heading, label
-from bisweep.orchestrator.report.curves import FLOOR, column, compared, draw, drawable, explain
+from bisweep.orchestrator.report.data import Entry, Findings
 from bisweep.orchestrator.report.exhibits import Picture
-from bisweep.orchestrator.report.findings import Entry, Findings
-from bisweep.orchestrator.report.looks import looks
+from bisweep.orchestrator.report.figures.canvas import Canvas, heading, label
+from bisweep.orchestrator.report.figures.curves import FLOOR, column, compared, draw, drawable, explain
+from bisweep.orchestrator.report.figures.looks import looks
 
 _DISTANCES = {
     "f_distance": "|f − f*|",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_hex, to_rgb
 
-from bisweep.orchestrator.report.findings import Entry
+from bisweep.orchestrator.report.data import Entry
 
 #: Colours from the colour-blind-safe sets of Okabe and Ito, and of Paul Tol. No set of twenty is safe, so
 #: methods that can meet in one figure also differ in marker.

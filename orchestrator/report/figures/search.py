@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.report.canvas import Canvas, label, spans_widely, widen
-from bisweep.orchestrator.report.curves import FLOOR, compared
+from bisweep.orchestrator.report.data import Entry, Findings, scale, title
 from bisweep.orchestrator.report.exhibits import Picture
-from bisweep.orchestrator.report.findings import Entry, Findings, scale, title
-from bisweep.orchestrator.report.looks import looks, method_look
-from bisweep.orchestrator.report.search_tables import (
+from bisweep.orchestrator.report.figures.canvas import Canvas, label, spans_widely, widen
+from bisweep.orchestrator.report.figures.curves import FLOOR, compared
+from bisweep.orchestrator.report.figures.looks import looks, method_look
+from bisweep.orchestrator.report.tables.search import (
     axis_title,
     budget_caption,
     by_budget,

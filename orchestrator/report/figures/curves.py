@@ -10,10 +10,17 @@ from matplotlib.ticker import MaxNLocator
 
 from bisweep.orchestrator.record.results import mean_and_error
 from bisweep.orchestrator.record.trial import CurvePoint
-from bisweep.orchestrator.report.canvas import Canvas, crop_spikes, heading, label, spans_widely, widen
+from bisweep.orchestrator.report.data import Entry, Findings, scale, title
 from bisweep.orchestrator.report.exhibits import Picture
-from bisweep.orchestrator.report.findings import Entry, Findings, scale, title
-from bisweep.orchestrator.report.looks import control_look, looks
+from bisweep.orchestrator.report.figures.canvas import (
+    Canvas,
+    crop_spikes,
+    heading,
+    label,
+    spans_widely,
+    widen,
+)
+from bisweep.orchestrator.report.figures.looks import control_look, looks
 
 X_TITLES = {"steps": "outer steps", "oracle_cost": "oracle cost (passes over train)", "seconds": "seconds"}
 #: With more winners than this, the comparison shows the best of each method; the ablations show the rest.

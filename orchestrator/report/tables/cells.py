@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bisweep.orchestrator.record.results import mean_and_error
-from bisweep.orchestrator.report.inference import Difference
+from bisweep.orchestrator.report.statistics import Difference
 
 
 @dataclass(frozen=True)

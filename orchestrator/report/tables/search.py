@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.report.cells import EMPTY, Cell, count, number
+from bisweep.orchestrator.report.data import Entry, Findings, title
 from bisweep.orchestrator.report.exhibits import Rows, Table
-from bisweep.orchestrator.report.findings import Entry, Findings, title
-from bisweep.orchestrator.report.inference import best_in_order, median_best
+from bisweep.orchestrator.report.statistics import best_in_order, median_best
+from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, number
 from bisweep.search_spaces import Axis, Multiple, Range, parse_axis
 from bisweep.search_spaces.axes import is_varied
 from bisweep.search_spaces.method_space import show

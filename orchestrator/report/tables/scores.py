@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 
-from bisweep.orchestrator.report.cells import EMPTY, Cell, count, estimate, interval, number
+from bisweep.orchestrator.report.data import Entry, Findings, scale, title
 from bisweep.orchestrator.report.exhibits import Rows, Table
-from bisweep.orchestrator.report.findings import Entry, Findings, scale, title
-from bisweep.orchestrator.report.inference import clear_best, paired
+from bisweep.orchestrator.report.statistics import clear_best, paired
+from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, estimate, interval, number
 from bisweep.tasks.continual.baselines import LEARNERS
 
 _BOLD = (

@@ -1,0 +1,1 @@
+"""The figures of a report. All of matplotlib is here."""
