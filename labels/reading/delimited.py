@@ -115,7 +115,7 @@ def _find_header(path: Path, lines: Sequence[str], label: str, options: ReadingO
 
 
 def _rows(path: Path, lines: list[str], top: int, delimiter: str) -> Iterator[tuple[int, str, list[str]]]:
-    """Each record's line, text and fields. InputTable libraries let a stray quote swallow rows; this does not."""
+    """Each record's line, text and fields. Table libraries let a stray quote swallow rows; this does not."""
     reader = csv.reader(islice(lines, top, None), delimiter=delimiter, strict=True)
     start = top
     try:
