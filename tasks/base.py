@@ -12,6 +12,7 @@ from bisweep.errors import UnknownName
 from bisweep.methods import METHODS, Meter, Settings, UsageError
 from bisweep.registry import Registry
 from bisweep.settings import Value
+from bisweep.tasks.display import Display
 
 #: Figures by name, each `[P]`. They stay on the device until the orchestrator reads them all at once.
 Scores = dict[str, Tensor]
@@ -108,6 +109,8 @@ class Task(Settings, ABC):
     #: A stream sets its own length and is scored after every step: by `validate` in the search, and by
     #: `test` in final runs.
     is_stream: ClassVar[bool] = False
+    #: What the scores mean, and the task's own figures.
+    display: ClassVar[Display] = Display()
     #: Extra curve points in a final run, spaced geometrically to resolve its start.
     early_points: ClassVar[int] = 20
     #: Settings for every method that has them, and then for single methods.

@@ -1,12 +1,17 @@
 """The learner of every task that is one bilevel problem."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, cast
 
+import torch
 from torch import Tensor
 
-from bisweep.methods import Method, Problem, State
+from bisweep.methods import Method, Objective, Problem, State
 from bisweep.tasks.base import Learner, Pack, Scores
+
+#: A final run records f and g on at most this many data rows.
+RECORDED_ROWS = 1024
 
 
 class BilevelLearner(Learner):
@@ -19,6 +24,8 @@ class BilevelLearner(Learner):
         rows = cast(Sequence[Method], pack.rows)
         self.method = rows[0].stack(rows, like=theta)
         self.problem = self.meter.watch(problem.with_v_frozen(v) if pack.frozen_v else problem)
+        #: For scoring, which is not the method's work.
+        self.unmetered = problem
         self._shapes = {"v": v0.shape, "theta": theta0.shape}
         self.rows_per_pass = problem.inner.rows
         self.state = self.method.start(self.problem, v, theta, pack.seed)
@@ -40,4 +47,17 @@ class BilevelLearner(Learner):
         return {name: flat[name].reshape(shape).to("cpu", copy=True) for name, shape in self._shapes.items()}
 
     def diagnostics(self) -> Scores:
-        return {name: figure.reshape(-1) for name, figure in self.state.log.items()}
+        with torch.no_grad():
+            values = {
+                name: each.at(self.state.v, self.state.theta).value for name, each in self._recorded.items()
+            }
+        return {name: figure.reshape(-1) for name, figure in {**values, **self.state.log}.items()}
+
+    @cached_property
+    def _recorded(self) -> dict[str, Objective]:
+        """A final run's f and g. Every step and every method has the same sample."""
+        if not self.pack.final:
+            return {}
+        generator = torch.Generator().manual_seed(self.pack.seed)
+        objectives = {"f": self.unmetered.outer, "g": self.unmetered.inner}
+        return {name: each.sample(RECORDED_ROWS, generator) for name, each in objectives.items()}

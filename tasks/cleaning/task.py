@@ -20,6 +20,7 @@ from bisweep.tasks.cache import checksum, data_folder
 from bisweep.tasks.cleaning.controls import control
 from bisweep.tasks.cleaning.data import Prepared, Scale, Split, Splits
 from bisweep.tasks.cleaning.defaults import METHOD_DEFAULTS, SHARED_DEFAULTS
+from bisweep.tasks.cleaning.display import DISPLAY, rows_found
 from bisweep.tasks.cleaning.objective import CrossEntropy
 from bisweep.tasks.reference_fit import ReferenceFit
 
@@ -37,6 +38,7 @@ class CleaningTask(Task):
     """
 
     family = "cleaning"
+    display = DISPLAY
     shared_defaults = SHARED_DEFAULTS
     method_defaults = METHOD_DEFAULTS
     ridge: ClassVar[float] = 0.001
@@ -95,9 +97,11 @@ class CleaningTask(Task):
             return {}
         prepared = self.prepared(learner.pack.seed, device)
         features = prepared.scale.features(split.features, device)
-        return _scores(
-            CrossEntropy(features, split.labels.to(device), prepared.splits.classes), learner.state.theta
-        )
+        splits, state = prepared.splits, learner.state
+        scores = _scores(CrossEntropy(features, split.labels.to(device), splits.classes), state.theta)
+        if splits.true_labels is not None and isinstance(learner, BilevelLearner):
+            scores |= rows_found(state.v, (splits.train.labels != splits.true_labels).to(device))
+        return scores
 
     def predictor(self, learner: Any, row: int) -> Predictor:
         """A linear layer from float32 rows on the scale of `splits` to class logits."""

@@ -13,6 +13,7 @@ from bisweep.methods import METHODS, Method, Settings
 from bisweep.tasks.base import Pack, Predictor, Scores, Task
 from bisweep.tasks.continual.baselines import LEARNERS
 from bisweep.tasks.continual.ctn import Ctn
+from bisweep.tasks.continual.display import DISPLAY
 from bisweep.tasks.continual.learner import Stream, StreamLearner, copied
 from bisweep.tasks.continual.metrics import summarise
 from bisweep.tasks.continual.network import Network
@@ -37,6 +38,7 @@ class ContinualTask(Protocol, Task):
     family = "continual"
     criterion = "val2_acc"
     maximise = True
+    display = DISPLAY
     has_frozen_control = False
     is_stream = True
     # Chosen on Permuted MNIST's validation tasks.

@@ -13,6 +13,7 @@ from bisweep.methods.bome import Bome
 from bisweep.settings import Value
 from bisweep.tasks.base import TASKS, Pack, Scores, Task
 from bisweep.tasks.bilevel import BilevelLearner
+from bisweep.tasks.toys.display import DISPLAY
 from bisweep.tasks.toys.objective import DistanceToMixture, LeastSquares
 
 _RUNAWAY = 1e6
@@ -28,11 +29,6 @@ def _coordinates(name: str, tensor: Tensor) -> Scores:
 
 
 class ToyLearner(BilevelLearner):
-    def __init__(self, pack: Pack, problem: Problem, v0: Tensor, theta0: Tensor) -> None:
-        super().__init__(pack, problem, v0, theta0)
-        #: For scoring, which is not the method's work.
-        self.unmetered = problem
-
     def diverged(self) -> Tensor:
         # In float64 a run can grow for thousands of steps before it overflows.
         return ~(torch.cat([self.state.v, self.state.theta], dim=1).abs() < _RUNAWAY).all(dim=1)
@@ -43,6 +39,7 @@ class Toy(Task):
     """Scored by `distance` to the optimum. The path is recorded beside it, a curve for each coordinate."""
 
     criterion = "distance"
+    display = DISPLAY
     has_frozen_control = False
     early_points = 150
 
