@@ -1,16 +1,107 @@
+"""What tests share, so that few of them pay for importing torch, starting Ray or migrating a database."""
+
+import gc
+import io
+import json
+import logging
 import os
 import socket
+import sqlite3
 import urllib.request
+from contextlib import closing, redirect_stderr, redirect_stdout
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import torch
 
+from bisweep.orchestrator.cli import main
 from bisweep.tasks import DataError
+
+#: Keeps Ray on loopback. It is not left in the environment, where the tests' own clusters would find it.
+ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+with patch.dict(os.environ, ON_LOOPBACK):
+    import ray
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 torch.set_num_threads(1)
+gc.set_threshold(200_000)  # as the command does: torch, Ray and MLflow make a million lasting objects
+
+
+@pytest.fixture(scope="session")
+def shared_ray(shared_migrations):
+    """One small Ray for this process. `sweep()`, `tune.run` and `command` use it, and leave it running.
+
+    Its workers keep the folder and the environment that it started in. Each imports torch anew for every
+    sweep, so pass `workers=1` unless the test is about several.
+    """
+    started_with = ON_LOOPBACK | {
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
+        # Fails Ray's questions to cloud metadata addresses before a socket is opened.
+        "all_proxy": "none://none",
+        "no_proxy": "localhost,127.0.0.1",
+        "http_proxy": "",
+    }
+    with patch.dict(os.environ, started_with):
+        ray.init(
+            address="local",
+            num_cpus=2,
+            include_dashboard=False,
+            object_store_memory=2**27,
+            logging_level=logging.CRITICAL,
+            log_to_driver=False,
+        )
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture(scope="session")
+def shared_migrations(tmp_path_factory):
+    """A new `mlflow.db` that this process opens starts as a copy of one that is already migrated."""
+    from mlflow import MlflowClient
+    from sqlalchemy import Engine, event
+
+    template = tmp_path_factory.mktemp("migrated") / "template.db"
+    MlflowClient(f"sqlite:///{template}").search_experiments()
+
+    @event.listens_for(Engine, "connect")
+    def fill(database, _):
+        if isinstance(database, sqlite3.Connection):
+            path = Path(database.execute("PRAGMA database_list").fetchone()[2])
+            if "mlflow.db" in path.name and path.stat().st_size == 0:
+                with closing(sqlite3.connect(template)) as migrated:
+                    migrated.backup(database)
+
+    yield
+    event.remove(Engine, "connect", fill)
+
+
+def refuse_constant(name):
+    raise AssertionError(f"{name} is not JSON")
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Runs the command line in this process. The result has `stdout`, `stderr` and, with --json, `json`."""
+
+    def call(*arguments, expect=0):
+        arguments = list(map(str, arguments))
+        with redirect_stdout(io.StringIO()) as stdout, redirect_stderr(io.StringIO()) as stderr:
+            try:
+                status = main(arguments)
+            except SystemExit as stop:  # argparse's
+                status = stop.code
+        result = SimpleNamespace(stdout=stdout.getvalue(), stderr=stderr.getvalue())
+        assert status == expect, result.stderr
+        if "--json" in arguments and result.stdout:
+            result.json = json.loads(result.stdout, parse_constant=refuse_constant)
+        return result
+
+    return call
 
 
 @pytest.fixture
