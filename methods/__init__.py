@@ -5,34 +5,47 @@ from bisweep.methods import (  # noqa: F401
     aid,
     amigo,
     bome,
+    borep,
     bsg1,
     bvfsm,
     f2sa,
+    f2sa2,
+    fsla,
     itd,
+    masoba,
+    meha,
     mrbo,
     penalty,
+    pzobo,
     saba,
+    sama,
+    scalebio,
     soba,
+    srba,
     stocbio,
+    sustain,
     ttsa,
     vpbgd,
     vrbo,
 )
 from bisweep.methods.core.autograd import AutogradObjective
+from bisweep.methods.core.descending import DescendingMethod
+from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.meter import Meter
-from bisweep.methods.core.method import METHODS, DescendingMethod, Method
+from bisweep.methods.core.method import METHODS, Method, footprint_of
 from bisweep.methods.core.objective import Objective, Point
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import add_scaled, dot
 from bisweep.methods.core.solve import Result, solve
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod
-from bisweep.settings import Settings, setting
+from bisweep.settings import Settings, inherited, setting
 
 __all__ = [
     "METHODS",
     "AutogradObjective",
     "DescendingMethod",
+    "Footprint",
     "Meter",
     "Method",
     "Objective",
@@ -41,11 +54,14 @@ __all__ = [
     "Problem",
     "Result",
     "Settings",
+    "Sizes",
     "State",
     "StochasticMethod",
     "UsageError",
     "add_scaled",
     "dot",
+    "footprint_of",
+    "inherited",
     "setting",
     "solve",
 ]

@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
-from bisweep.methods.core.method import METHODS, DescendingMethod
+from bisweep.methods.core.descending import DescendingMethod
+from bisweep.methods.core.linear import conjugate_gradients
+from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.objective import Point
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled, dot, ratio_or_zero
+from bisweep.methods.core.rowwise import add_scaled
 from bisweep.methods.core.state import State
 from bisweep.settings import setting
 
@@ -37,25 +38,7 @@ class AidConjugateGradient(Aid):
     title = "AID-CG"
 
     def solve_linear(self, g: Point, target: Tensor) -> Tensor:
-        u, residual, direction = torch.zeros_like(target), target, target
-        size = direction_size = dot(residual, residual)
-        eps = torch.finfo(size.dtype).eps
-        solved, steepest = size * eps**2, torch.zeros_like(size)
-        for _ in range(self.solver_steps):
-            product = g.hvp(direction)
-            curvature = dot(direction, product)
-            steepest = steepest.maximum(ratio_or_zero(curvature.abs(), direction_size))
-            # Where H is singular, rounding leaves a trace of curvature, and dividing by it would blow u up.
-            flat = curvature.abs() <= eps * steepest * direction_size
-            length = torch.where(flat, 0.0, size / curvature)
-            u = add_scaled(u, length, direction)
-            residual = add_scaled(residual, -length, product)
-            previous, size = size, dot(residual, residual)
-            # A row with no residual or no curvature has stopped: a zero direction holds its u.
-            stopped, kept = flat | (size <= solved), size / previous
-            direction = torch.where(stopped, 0.0, add_scaled(residual, kept, direction))
-            direction_size = torch.where(stopped, 0.0, size + kept**2 * direction_size)
-        return u
+        return conjugate_gradients(g.hvp, target, self.solver_steps)
 
 
 @METHODS.register("aid_fp")
@@ -66,7 +49,9 @@ class AidFixedPoint(Aid):
     title = "AID-FP"
 
     def solve_linear(self, g: Point, target: Tensor) -> Tensor:
-        u = self.inner_lr * target  # the first step, from zero, needs no product
+        # A schedule must not shorten the solve, which starts from zero in every step.
+        rate = (self._unscheduled or self).inner_lr
+        u = rate * target  # the first step, from zero, needs no product
         for _ in range(self.solver_steps - 1):
-            u = add_scaled(u, -self.inner_lr, g.hvp(u) - target)
+            u = add_scaled(u, -rate, g.hvp(u) - target)
         return u

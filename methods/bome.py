@@ -1,8 +1,10 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
-from bisweep.methods.core.method import METHODS, DescendingMethod
+from bisweep.methods.core.descending import DescendingMethod
+from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import add_scaled, dot, ratio_or_zero
 from bisweep.methods.core.state import State
@@ -43,9 +45,13 @@ class Bome(DescendingMethod):
 
         d_v = add_scaled(f.grad_v, multiplier, q_v)
         d_theta = add_scaled(f.grad_theta, multiplier, q_theta)
-        velocity = add_scaled(d_theta, self.momentum, state["theta_velocity"])
-        state = state.update(theta=add_scaled(theta, -self.theta_lr, velocity), theta_velocity=velocity)
+        adam = self._optimizers.inner_adam
+        velocity = d_theta if adam else add_scaled(d_theta, self.momentum, state["theta_velocity"])
+        state = state.update(theta=self.move_theta(theta, velocity, self.theta_lr), theta_velocity=velocity)
         stationarity = dot(d_v, d_v) + dot(d_theta, d_theta) + gap
         return self.move_v(problem, state, d_v).logged(
             multiplier=multiplier, gap=gap, stationarity=stationarity
         )
+
+    def landmarks(self, problem: Problem, state: State) -> dict[str, Tensor]:
+        return {"theta_hat": self._for_step(state).descend(problem.inner, state.v, state.theta)}

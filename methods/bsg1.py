@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from bisweep.methods.core.method import METHODS, DescendingMethod
+from bisweep.methods.core.descending import DescendingMethod
+from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import dot
 from bisweep.methods.core.state import State

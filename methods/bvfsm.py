@@ -32,14 +32,14 @@ class Bvfsm(Method):
         ridge = self.coefficient * decay
 
         for _ in range(self.inner_steps):
-            z = add_scaled(z, -self.inner_lr, add_scaled(problem.inner.at(v, z).grad_theta, 2 * ridge, z))
+            z = self.move_theta(z, add_scaled(problem.inner.at(v, z).grad_theta, 2 * ridge, z), name="z")
         g_z = problem.inner.at(v, z)
         weight = self.barrier_weight * decay / (g_z.value + ridge * dot(z, z) + 1e-4)
 
         for _ in range(self.inner_steps):
             f, g = problem.outer.at(v, theta), problem.inner.at(v, theta)
             descent = add_scaled(add_scaled(f.grad_theta, weight, g.grad_theta), 2 * ridge, theta)
-            theta = add_scaled(theta, -self.inner_lr, descent)
+            theta = self.move_theta(theta, descent)
 
         f, g = problem.outer.at(v, theta), problem.inner.at(v, theta)
         direction = add_scaled(f.grad_v, weight, g.grad_v - g_z.grad_v)

@@ -36,9 +36,9 @@ class F2sa(StochasticMethod):
         # z and θ share each batch of g, so that its noise cancels in their difference, which λ magnifies.
         for _ in range(self.inner_steps):
             f, g = (each.sample(self.batch_size, generator) for each in (problem.outer, problem.inner))
-            z = add_scaled(z, -self.inner_lr, g.at(v, z).grad_theta)
+            z = self.move_theta(z, g.at(v, z).grad_theta, name="z")
             descent = add_scaled(f.at(v, theta).grad_theta, multiplier, g.at(v, theta).grad_theta)
-            theta = add_scaled(theta, -theta_lr, descent)
+            theta = self.move_theta(theta, descent, theta_lr)
 
         f, g = (each.sample(self.batch_size, generator) for each in (problem.outer, problem.inner))
         direction = add_scaled(f.at(v, theta).grad_v, multiplier, g.at(v, theta).grad_v - g.at(v, z).grad_v)

@@ -1,18 +1,15 @@
 from dataclasses import dataclass
 
-import torch
-
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
 from bisweep.methods.core.state import State
-from bisweep.methods.core.stochastic import NeumannMethod
+from bisweep.methods.core.stochastic import DecayingMethod, NeumannMethod, storm
 from bisweep.settings import setting
 
 
 @METHODS.register("mrbo")
 @dataclass(frozen=True)
-class Mrbo(NeumannMethod):
+class Mrbo(NeumannMethod, DecayingMethod):
     """Single-loop descent with recursive momentum (Yang, Ji, Liang, 2021).
 
     With E = (g_θ, f_v − J N(f_θ)) on shared batches, d ← E(now) + (1 − c·k^(−2/3))(d − E(previous)).
@@ -30,12 +27,12 @@ class Mrbo(NeumannMethod):
         estimate = self.estimator(problem, self.batch_size, state.generator())
         d_theta, d_v = estimate(v, theta)
         if state.step:
-            kept = torch.as_tensor(1 - self.forgetting * self.decay(state, 2 / 3)).clamp(min=0)
+            forgotten = self.forgetting * self.scaled_decay(state, 2 / 3)
             before_theta, before_v = estimate(state["previous_v"], state["previous_theta"])
-            d_theta = add_scaled(d_theta, kept, state["d_theta"] - before_theta)
-            d_v = add_scaled(d_v, kept, state["d_v"] - before_v)
+            d_theta = storm(d_theta, before_theta, state["d_theta"], forgotten)
+            d_v = storm(d_v, before_v, state["d_v"], forgotten)
 
-        decay = self.decay(state, 1 / 3)
+        decay = self.scaled_decay(state, 1 / 3)
         state = state.update(previous_v=v, previous_theta=theta, d_v=d_v, d_theta=d_theta)
-        state = state.update(theta=add_scaled(theta, -self.inner_lr * decay, d_theta))
+        state = state.update(theta=self.move_theta(theta, d_theta, self.inner_lr * decay))
         return self.move_v(problem, state, d_v, self.outer_lr * decay)

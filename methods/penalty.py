@@ -37,7 +37,7 @@ class Penalty(Method):
             descent = add_scaled(f.grad_theta, lam, g.grad_theta) + g.hvp(
                 add_scaled(mean_nu, gamma, g.grad_theta)
             )
-            theta = add_scaled(theta, -self.inner_lr * shrink, descent)
+            theta = self.move_theta(theta, descent, self.inner_lr * shrink)
 
         f, g = problem.outer.at(v, theta), problem.inner.at(v, theta)
         direction = f.grad_v + g.mixed(add_scaled(mean_nu, gamma, g.grad_theta))

@@ -1,10 +1,11 @@
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from bisweep.errors import UsageError
+from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.objective import Objective
 from bisweep.methods.core.problem import Problem
@@ -38,6 +39,11 @@ class Saba(StochasticMethod):
         inner, outer = (self._batches(rows) + 1 for rows in (inner_rows, outer_rows))
         return inner * (2 * theta_size + v_size) + outer * (theta_size + v_size)
 
+    def footprint(self, sizes: Sizes) -> Footprint:
+        usual = super().footprint(sizes)
+        tables = self.table_entries(sizes.inner_rows, sizes.outer_rows, sizes.v, sizes.theta)
+        return replace(usual, numbers=usual.numbers + tables)
+
     def init(self, problem: Problem, state: State) -> State:
         sizes = (problem.inner.rows, problem.outer.rows, state.v.shape[1], state.theta.shape[1])
         needed = self.table_entries(*sizes) * state.theta.element_size()
@@ -58,7 +64,7 @@ class Saba(StochasticMethod):
         d_u = g_batch.saga(tables, "hvp", g.hvp(u)) + f_batch.saga(tables, "f_theta", f.grad_theta)
         d_v = g_batch.saga(tables, "mixed", g.mixed(u)) + f_batch.saga(tables, "f_v", f.grad_v)
 
-        theta, u = add_scaled(theta, -self.inner_lr, g_theta), add_scaled(u, -self.inner_lr, d_u)
+        theta, u = self.move_theta(theta, g_theta), add_scaled(u, -self.inner_lr, d_u)
         return self.move_v(problem, state.update(**{**tables, "theta": theta, "u": u}), d_v)
 
     def _batches(self, rows: int) -> int:

@@ -6,12 +6,12 @@ from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import add_scaled
 from bisweep.methods.core.state import State
-from bisweep.methods.core.stochastic import StochasticMethod
+from bisweep.methods.core.stochastic import DecayingMethod
 
 
 @METHODS.register("soba")
 @dataclass(frozen=True)
-class Soba(StochasticMethod):
+class Soba(DecayingMethod):
     """One stochastic step of θ, u and v at once (Dagréou, Ablin, Vaiter, Moreau, 2022).
 
     θ ← θ − a·g_θ; u ← u − a(H u + f_θ); v ← v − b(f_v + J u), with a and b scaled by k^(−1/2).
@@ -26,9 +26,9 @@ class Soba(StochasticMethod):
         v, theta, u, generator = state.v, state.theta, state["u"], state.generator()
         f = problem.outer.sample(self.batch_size, generator).at(v, theta)
         g = problem.inner.sample(self.batch_size, generator).at(v, theta)
-        decay = self.decay(state, 1 / 2)
+        decay = self.scaled_decay(state, 1 / 2)
         state = state.update(
-            theta=add_scaled(theta, -self.inner_lr * decay, g.grad_theta),
+            theta=self.move_theta(theta, g.grad_theta, self.inner_lr * decay),
             u=add_scaled(u, -self.inner_lr * decay, g.hvp(u) + f.grad_theta),
         )
         return self.move_v(problem, state, f.grad_v + g.mixed(u), self.outer_lr * decay)

@@ -40,6 +40,6 @@ class Vpbgd(StochasticMethod):
         z = self.sgd(problem.inner, v, state["z"], self.inner_steps, generator)
         outer, inner = (each.sample(self.batch_size, generator) for each in (problem.outer, problem.inner))
         f, g, g_z = outer.at(v, theta), inner.at(v, theta), inner.at(v, z)
-        theta = add_scaled(theta, -self.inner_lr * scale, add_scaled(f.grad_theta, gamma, g.grad_theta))
+        theta = self.move_theta(theta, add_scaled(f.grad_theta, gamma, g.grad_theta), self.inner_lr * scale)
         direction = scale * add_scaled(f.grad_v, gamma, g.grad_v - g_z.grad_v)
         return self.move_v(problem, state.update(theta=theta, z=z), direction).logged(multiplier=gamma)

@@ -1,8 +1,8 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import NeumannMethod
 from bisweep.settings import setting
@@ -38,8 +38,11 @@ class Vrbo(NeumannMethod):
         state = self.move_v(problem, state, d_v)
         for moves in range(self.inner_steps + 1):
             if moves:
-                previous, theta = (state.v, theta), add_scaled(theta, -self.inner_lr, d_theta)
+                previous, theta = (state.v, theta), self.move_theta(theta, d_theta)
             estimate = self.estimator(problem, self.batch_size, generator)
             (now_theta, now_v), (before_theta, before_v) = estimate(state.v, theta), estimate(*previous)
             d_theta, d_v = d_theta + (now_theta - before_theta), d_v + (now_v - before_v)
         return state.update(theta=theta, d_theta=d_theta, d_v=d_v)
+
+    def footprint(self, sizes: Sizes) -> Footprint:
+        return replace(super().footprint(sizes), rows=min(self.large_batch_size, sizes.inner_rows))

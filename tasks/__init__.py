@@ -3,16 +3,19 @@
 from bisweep.tasks import (  # noqa: F401
     cleaning,
     continual,
+    quadratic,
     regularization,
     toys,
 )
 from bisweep.tasks.base import TASKS, DataError, Learner, Pack, Predictor, Preflight, Scores, Task
 from bisweep.tasks.bilevel import BilevelLearner
+from bisweep.tasks.hypergradient import ConvexTask
 from bisweep.tasks.modules.network import NetworkTask
 
 __all__ = [
     "TASKS",
     "BilevelLearner",
+    "ConvexTask",
     "DataError",
     "Learner",
     "NetworkTask",

@@ -31,7 +31,7 @@ class BilevelLearner(Learner):
         self.state = self.method.start(self.problem, v, theta, pack.seed)
 
     def advance(self) -> None:
-        self.state = self.method.advance(self.problem, self.state)
+        self.state = self.method.advance(self.problem, self.state.with_progress(self.progress))
 
     def diverged(self) -> Tensor:
         return self.state.diverged()

@@ -1,6 +1,6 @@
 """A user's functions of one configuration, lifted to packs and checked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,7 @@ from torch import Tensor
 
 from bisweep.errors import ObjectiveError
 from bisweep.methods.core.autograd import AutogradObjective, differentiate
-
-Shape = tuple[int, ...]
+from bisweep.methods.core.shapes import Shape, flatten, shape_of, unflatten
 
 
 @dataclass(frozen=True)
@@ -20,15 +19,18 @@ class UserFunction:
     role: str
     function: Callable[..., Any]
 
-    def __call__(self, *arguments: Any) -> Tensor:
+    def __call__(self, *arguments: Any, dictionary: bool = False) -> Any:
         try:
             result = self.function(*arguments)
         except (MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             raise self.error(f"raised {type(error).__name__}: {error}") from error
-        if not isinstance(result, Tensor):
-            raise self.error(f"must return a tensor, not {type(result).__name__}")
+        if dictionary and not isinstance(result, Mapping):
+            raise self.error(f"must return a dictionary of tensors, not {type(result).__name__}")
+        for each in result.values() if dictionary else [result]:
+            if not isinstance(each, Tensor):
+                raise self.error(f"must return a tensor, not {type(each).__name__}")
         return result
 
     @property
@@ -47,8 +49,7 @@ def lift_objective(
 
     def one(v: Tensor, theta: Tensor, chosen: Tensor | slice) -> Tensor:
         nonlocal checked
-        theta = theta.reshape(theta_shape)
-        value = function(v.reshape(v_shape), theta, *([chosen] if rows else []))
+        value = function(unflatten(v, v_shape), unflatten(theta, theta_shape), *([chosen] if rows else []))
         if value.numel() != 1:
             raise function.error(f"must return a scalar, but returned shape {tuple(value.shape)}")
         if not checked and not _depends_on(function, value, theta):
@@ -64,12 +65,13 @@ def lift_objective(
 
 def lift_projection(function: UserFunction, v_shape: Shape) -> Callable[[Tensor], Tensor]:
     def one(v: Tensor) -> Tensor:
-        projected = function(v)
-        if projected.shape != v.shape:
-            raise function.error(f"must keep v's shape {tuple(v.shape)}, but gave {tuple(projected.shape)}")
-        return projected.reshape(-1)
+        given = unflatten(v, v_shape)
+        expected, projected = shape_of(given), function(given, dictionary=isinstance(given, Mapping))
+        if shape_of(projected) != expected:
+            raise function.error(f"must keep v's shape {expected}, but gave {shape_of(projected)}")
+        return flatten(projected, v_shape)
 
-    return lambda v: torch.stack([one(row.reshape(v_shape)) for row in v])
+    return lambda v: torch.stack([one(row) for row in v])
 
 
 def _depends_on(function: UserFunction, value: Tensor, theta: Tensor) -> bool:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
-from bisweep.methods.core.functions import Shape, UserFunction, lift_objective, lift_projection
+from bisweep.methods.core.functions import UserFunction, lift_objective, lift_projection
 from bisweep.methods.core.objective import Objective
+from bisweep.methods.core.shapes import Shape
 from bisweep.settings import Spec
 
 
@@ -30,7 +32,7 @@ class Problem:
     def from_functions(
         outer: Callable[..., Tensor],
         inner: Callable[..., Tensor],
-        project: Callable[[Tensor], Tensor] | None = None,
+        project: Callable[[Any], Any] | None = None,
         *,
         outer_rows: int | None = None,
         inner_rows: int | None = None,

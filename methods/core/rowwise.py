@@ -25,3 +25,15 @@ def add_scaled(x: Tensor, scale: PerRow, y: Tensor) -> Tensor:
 
 def ratio_or_zero(numerator: Tensor, denominator: Tensor) -> Tensor:
     return torch.where(denominator == 0, 0.0, numerator / denominator)
+
+
+def norm(x: Tensor) -> Tensor:
+    """`[P, 1]`. Scaled first, so that the squares of very small or large entries stay in range."""
+    largest = x.abs().amax(dim=1, keepdim=True)
+    scaled = ratio_or_zero(x, largest)
+    return largest * dot(scaled, scaled).sqrt()
+
+
+def unit(x: Tensor) -> Tensor:
+    """Each row over its norm. A row of zeros stays as it is."""
+    return ratio_or_zero(x, norm(x))

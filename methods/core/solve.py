@@ -1,46 +1,136 @@
 """Runs one method on one problem, with tensors in the user's own shapes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from bisweep.errors import UsageError
 from bisweep.methods.core.meter import Meter
 from bisweep.methods.core.method import Method
 from bisweep.methods.core.problem import Problem
+from bisweep.methods.core.shapes import Variable, flatten, shape_of, unflatten
+from bisweep.methods.core.state import State
 from bisweep.settings import Spec
 
 
 @dataclass(frozen=True)
 class Result:
-    v: Tensor
-    theta: Tensor
+    #: Each is a tensor or a dictionary of tensors, as its start was.
+    v: Any
+    theta: Any
+    #: These count from the very start, across resumed calls.
     steps: int
     diverged: bool
     oracle_calls: Meter
+    _: KW_ONLY
+    #: What `solve` needs to go on from here.
+    state: State | None = field(default=None, repr=False, compare=False)
+    method: Method | None = field(default=None, repr=False, compare=False)
+    total_steps: int = field(default=0, repr=False, compare=False)
+
+    @property
+    def log(self) -> dict[str, float]:
+        """The method's own figures about the last step."""
+        return {name: float(figure) for name, figure in self.state.log.items()} if self.state else {}
 
 
-def solve(method: Method, problem: Problem, v0: Tensor, theta0: Tensor, steps: int, seed: int = 0) -> Result:
-    """Take `steps` outer steps from (v0, theta0), which are left unchanged. `seed` fixes the batches."""
+def solve(
+    method: Method,
+    problem: Problem,
+    v0: Variable | None = None,
+    theta0: Variable | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    *,
+    resume: Result | None = None,
+    callback: Callable[[Result], Any] | None = None,
+    total_steps: int | None = None,
+) -> Result:
+    """Take `steps` outer steps from (v0, theta0), which are left unchanged. `seed` fixes the batches.
+
+    Give `resume`, an earlier result, in place of v0 and theta0 to go on as if undisturbed. `callback` gets
+    the result so far after each step, and ends the run by returning True. A schedule spans `total_steps`,
+    which by default are those of the first call.
+    """
     if not isinstance(method, Method):
         raise UsageError(f"method must be a method with its settings, like METHODS['bome'](), not {method!r}")
+    if resume is not None:
+        _check_resume(resume, method, seed, given_start=v0 is not None or theta0 is not None)
+        v0, theta0 = resume.v, resume.theta
+    v_shape, theta_shape = _shapes(v0, theta0)
+    steps, done = _count("steps", steps), resume.steps if resume else 0
+    total = _count(
+        "total_steps", (resume.total_steps if resume else steps) if total_steps is None else total_steps
+    )
+    if method._optimizers.cosine and done + steps > total:
+        raise UsageError(
+            f"the cosine schedule ends after {total} steps, but this call would reach step {done + steps}: "
+            "give the first call total_steps"
+        )
+
+    meter = replace(resume.oracle_calls) if resume else Meter()
+    problem = meter.watch(problem.shaped(v_shape, theta_shape))
+    v, theta = (
+        flatten(start, shape).detach().clone()[None]
+        for start, shape in ((v0, v_shape), (theta0, theta_shape))
+    )
+    pack = method.stack([method], like=theta)
+    earlier = resume and resume.state
+    state = earlier.update(v=v, theta=theta) if earlier else pack.start(problem, v, theta, seed or 0)
+
+    def result() -> Result:
+        reached = unflatten(state.v[0].clone(), v_shape), unflatten(state.theta[0].clone(), theta_shape)
+        diverged = bool(state.diverged())
+        return Result(
+            *reached, state.step, diverged, replace(meter), state=state, method=method, total_steps=total
+        )
+
+    for _ in range(steps):
+        state = pack.advance(problem, state.with_progress(min(state.step / max(total, 1), 1.0)))
+        if callback and _is_true(callback(result())):
+            break
+    return result()
+
+
+def _shapes(v0: Any, theta0: Any) -> list[Any]:
+    tensors = {}
     for name, start in (("v0", v0), ("theta0", theta0)):
+        is_dictionary = isinstance(start, Mapping) and len(start) > 0
+        tensors |= {f"{name}[{key!r}]": start[key] for key in start} if is_dictionary else {name: start}
+    for name, start in tensors.items():
         if not (isinstance(start, Tensor) and start.is_floating_point()):
             found = start.dtype if isinstance(start, Tensor) else type(start).__name__
             raise UsageError(f"{name} must be a floating-point tensor, not {found}")
-    if (v0.dtype, v0.device) != (theta0.dtype, theta0.device):
-        raise UsageError(
-            f"v0 ({v0.dtype} on {v0.device}) and theta0 ({theta0.dtype} on {theta0.device}) must agree"
-        )
-    steps = int(Spec("steps", int, None, bounds={"at_least": 0}).check(steps))
+    (first, a), *others = tensors.items()
+    for name, b in others:
+        if (a.dtype, a.device) != (b.dtype, b.device):
+            raise UsageError(
+                f"{first} ({a.dtype} on {a.device}) and {name} ({b.dtype} on {b.device}) must agree"
+            )
+    return [shape_of(v0), shape_of(theta0)]
 
-    meter = Meter()
-    problem = meter.watch(problem.shaped(v0.shape, theta0.shape))
-    pack = method.stack([method], like=theta0)
-    state = pack.start(
-        problem, v0.detach().clone().reshape(1, -1), theta0.detach().clone().reshape(1, -1), seed
-    )
-    for _ in range(steps):
-        state = pack.advance(problem, state)
-    v, theta = state.v.reshape(v0.shape), state.theta.reshape(theta0.shape)
-    return Result(v, theta, steps, bool(state.diverged()), meter)
+
+def _check_resume(resume: Any, method: Method, seed: int | None, given_start: bool) -> None:
+    if not isinstance(resume, Result) or resume.state is None or resume.method is None:
+        raise UsageError(f"resume must be a result of solve, not {type(resume).__name__}")
+    if given_start:
+        raise UsageError("give either v0 and theta0, or resume: an earlier result holds its own v and theta")
+    if type(resume.method).__qualname__ != type(method).__qualname__:
+        raise UsageError(
+            f"{type(method).__name__} cannot resume a result of {type(resume.method).__name__}: "
+            "start it from that result's v and theta"
+        )
+    if seed not in (None, resume.state.seed):
+        raise UsageError(f"the result to resume has the seed {resume.state.seed}, not {seed}")
+
+
+def _count(name: str, value: Any) -> int:
+    return int(Spec(name, int, None, bounds={"at_least": 0}).check(value))
+
+
+def _is_true(answer: Any) -> bool:
+    """A callback that ends in another value, such as the count from `write`, has not asked to stop."""
+    return getattr(answer, "dtype", type(answer)) in (bool, torch.bool) and bool(answer)

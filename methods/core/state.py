@@ -1,11 +1,13 @@
 """Everything that a method carries from one step to the next."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from bisweep.methods.core.randomness import generator_for_step
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,9 @@ class State:
     memory: Mapping[str, Tensor] = field(default_factory=dict)
     #: `[P, 1]` figures about the last step, which become curves.
     log: Mapping[str, Tensor] = field(default_factory=dict)
+    _: KW_ONLY
+    #: The share of the budget spent before this step, from 0 to 1. Whoever calls `advance` sets it.
+    progress: float = 0.0
 
     def __getitem__(self, name: str) -> Tensor:
         return self.memory[name]
@@ -27,15 +32,17 @@ class State:
     def update(self, **tensors: Tensor) -> "State":
         """A copy with a new `v`, `theta` or any variable of the method's own."""
         v, theta = tensors.pop("v", self.v), tensors.pop("theta", self.theta)
-        return replace(self, v=v, theta=theta, memory={**self.memory, **tensors})
+        return self._with(v=v, theta=theta, memory={**self.memory, **tensors})
 
     def logged(self, **figures: Tensor) -> "State":
-        return replace(self, log=figures)
+        return self._with(log=figures)
+
+    def with_progress(self, progress: float) -> "State":
+        return self._with(progress=progress)
 
     def generator(self) -> torch.Generator:
-        """This step's randomness. It follows from the seed and the step, so there is none to save."""
-        # The CPU generator reads only the low 32 bits of its seed.
-        return torch.Generator().manual_seed((self.seed * 2_654_435_761 + self.step) % 2**32)
+        """This step's randomness, which follows from the seed and the step. Each call starts it afresh."""
+        return generator_for_step(self.seed, self.step)
 
     def diverged(self) -> Tensor:
         """`[P]`: true where v or θ is no longer finite."""
@@ -54,3 +61,9 @@ class State:
         memory = {name: torch.stack([row["tensors"][name] for row in rows]) for name in first["tensors"]}
         memory = {name: tensor.to(device) for name, tensor in memory.items()}
         return State(memory.pop("v"), memory.pop("theta"), first["step"], first["seed"], memory)
+
+    def _with(self, **changes: Any) -> "State":
+        # Several times quicker than `dataclasses.replace`, which a small problem's step would feel.
+        state = object.__new__(type(self))
+        vars(state).update(vars(self), **changes)
+        return state

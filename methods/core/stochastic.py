@@ -1,9 +1,13 @@
 """What the methods that draw minibatches share."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
 
+import torch
 from torch import Generator, Tensor
 
+from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.method import Method
 from bisweep.methods.core.objective import Objective, Point
 from bisweep.methods.core.problem import Problem
@@ -21,16 +25,51 @@ class StochasticMethod(Method):
     )
 
     def sgd(self, inner: Objective, v: Tensor, theta: Tensor, steps: int, generator: Generator) -> Tensor:
-        """`steps` times, each on a new batch: θ ← θ − a·g_θ."""
+        """`steps` times, each on a new batch: θ ← θ − a·g_θ, or Adam's step."""
+        name = self._turn.next_descent() if self._turn else ""
         for _ in range(steps):
             g = inner.sample(self.batch_size, generator).at(v, theta)
-            theta = add_scaled(theta, -self.inner_lr, g.grad_theta)
+            theta = Method.move_theta(self, theta, g.grad_theta, name=name)
         return theta
+
+    def footprint(self, sizes: Sizes) -> Footprint:
+        return replace(super().footprint(sizes), rows=min(self.batch_size, sizes.inner_rows))
 
     @staticmethod
     def decay(state: State, power: float) -> float:
         """k^(−power), where the first step has k = 1."""
         return (state.step + 1) ** -power
+
+
+@dataclass(frozen=True)
+class DecayingMethod(StochasticMethod):
+    """A method whose steps shrink as a power of their number."""
+
+    _: KW_ONLY
+    decay_scale: float = setting(
+        1.0, "a factor on the exponents of the decay; 0 keeps the steps constant", at_least=0, search=False
+    )
+
+    def scaled_decay(self, state: State, power: float) -> PerRow:
+        return self.decay(state, power * self.decay_scale)
+
+    @classmethod
+    def stack(cls, configurations: Sequence[Self], like: Tensor) -> Self:
+        pack = super().stack(configurations, like)
+        if len({each.decay_scale for each in configurations}) == 1:
+            # Left a number, the decay costs no tensor operation.
+            object.__setattr__(pack, "decay_scale", configurations[0].decay_scale)
+        return pack
+
+
+def sampled(problem: Problem, size: int, generator: Generator) -> Problem:
+    """f and g, each on one batch."""
+    return Problem(problem.outer.sample(size, generator), problem.inner.sample(size, generator))
+
+
+def storm(now: Tensor, before: Tensor, running: Tensor, forgotten: PerRow) -> Tensor:
+    """Recursive momentum: `now` and `before` are one batch's estimates at this point and at the last."""
+    return add_scaled(now, torch.as_tensor(1 - forgotten).clamp(min=0), running - before)
 
 
 @dataclass(frozen=True)
@@ -72,3 +111,23 @@ class Estimator:
             term = add_scaled(term, -self.rate, point.hvp(term))
             total = total + term
         return f.grad_v - g.mixed(self.rate * total)
+
+
+@dataclass(frozen=True)
+class CutEstimator(Estimator):
+    """The same with one term, picked at random: u = (K + 1)·h·(I − hH)^p f_θ has the mean N(f_θ)."""
+
+    terms: int
+
+    def hypergradient(self, v: Tensor, theta: Tensor, g: Point | None = None) -> Tensor:
+        f, g = self.outer.at(v, theta), g or self.inner.at(v, theta)
+        u = self.terms * self.rate * f.grad_theta
+        for batch in self.hessians:
+            u = add_scaled(u, -self.rate, batch.at(v, theta).hvp(u))
+        return f.grad_v - g.mixed(u)
+
+    @staticmethod
+    def draw(problem: Problem, size: int, terms: int, rate: PerRow, generator: Generator) -> "CutEstimator":
+        outer, cut = problem.outer.sample(size, generator), int(torch.randint(terms, (), generator=generator))
+        *hessians, inner = (problem.inner.sample(size, generator) for _ in range(cut + 1))
+        return CutEstimator(outer, inner, hessians, rate, terms)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import torch
 
+from bisweep.allocator import ALLOCATOR_ENVIRONMENT
 from bisweep.errors import SweepStopped
 from bisweep.methods import UsageError
 from bisweep.orchestrator.planning.options import Options
@@ -32,9 +33,7 @@ _LOCAL = {
     # Tune's actors cannot use the workers that Ray starts in advance.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
-    # Or glibc hands each step's large temporaries back to the system, to be faulted in again.
-    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
-    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    **ALLOCATOR_ENVIRONMENT,
 }
 # Even with usage statistics off, Ray asks three cloud metadata addresses over plain HTTP which cloud it is
 # in. A proxy with no such scheme fails those requests before a socket is opened.

@@ -50,6 +50,12 @@ def setting(
     return field(default=default, metadata=declared | {"search": search, "span": span, "insist": insist})
 
 
+def inherited(base: type, name: str, default: Value, **changes: Any) -> Any:
+    """A setting of `base` again, with another default, and perhaps another `search`, `span` or `insist`."""
+    (old,) = (each for each in fields(base) if each.name == name)
+    return field(default=default, metadata={**old.metadata, **changes}, kw_only=bool(old.kw_only))
+
+
 @dataclass(frozen=True)
 class Spec:
     """What one setting accepts."""

@@ -29,8 +29,25 @@ METHOD_DEFAULTS: dict[str, dict[str, Value]] = {
     "mrbo": {"inner_lr": 0.1},
     "f2sa": {"inner_lr": 0.03, "outer_lr": 100.0, "multiplier_growth": 0.001},
     "vpbgd": {"inner_lr": 0.1, "outer_lr": 100.0, "gamma_start": 0.0, "gamma_end": 1.0},
+    "srba": {"inner_lr": 0.03, "outer_lr": 100.0, "period": 100},
+    "sustain": {"inner_lr": 0.1, "outer_lr": 100.0},
+    "fsla": {"inner_lr": 0.3},
+    "masoba": {"inner_lr": 0.03},
+    "borep": {"inner_lr": 0.03, "outer_lr": 1.0, "inner_steps": 3},
+    "pzobo": {"inner_lr": 0.1, "outer_lr": 10.0},
+    "meha": {"inner_lr": 0.1},
+    "scalebio": {"multiplier": 1.0},
+    "f2sa2": {"inner_lr": 0.03, "outer_lr": 3.0},
+    "sama": {"inner_lr": 0.1, "outer_lr": 1.0, "inner_steps": 1},
 }
 
 #: For 1000 training rows rather than 50000.
 DIGITS_SHARED_DEFAULTS = {**SHARED_DEFAULTS, "batch_size": 100}
-DIGITS_METHOD_DEFAULTS: dict[str, dict[str, Value]] = {**METHOD_DEFAULTS, "saba": {"inner_lr": 0.1}}
+DIGITS_METHOD_DEFAULTS: dict[str, dict[str, Value]] = {
+    **METHOD_DEFAULTS,
+    "saba": {"inner_lr": 0.1},
+    "srba": {"inner_lr": 0.3, "outer_lr": 100.0, "period": 10},
+    "masoba": {"inner_lr": 0.3, "outer_lr": 100.0},
+    "borep": {"inner_lr": 0.3, "outer_lr": 0.3, "inner_steps": 3},
+    "f2sa2": {"inner_lr": 0.1, "outer_lr": 1.0},
+}

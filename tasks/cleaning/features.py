@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from bisweep.tasks import onednn
+
 #: On a CPU, rows go through a product and its softmax in blocks that stay in the cache.
 BLOCK_ROWS = 2500
 #: A column with a smaller share of non-zero entries is quicker to multiply as a sparse one.
@@ -158,11 +160,9 @@ def _standardised(raw: Tensor, mean: float, deviation: float) -> Tensor:
 
 
 def times_transposed(a: Tensor, b: Tensor) -> Tensor:
-    """a · bᵀ. `matmul` would call MKL, which reaches a half to a third of oneDNN's speed on AMD CPUs."""
-    large = a.numel() * len(b) >= SMALL_PRODUCT
-    if large and a.is_cpu and a.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
-    return a @ b.T
+    """a · bᵀ."""
+    product = onednn.linear(a, b) if a.numel() * len(b) >= SMALL_PRODUCT else None
+    return a @ b.T if product is None else product
 
 
 def _transposed(matrix: Tensor) -> Tensor:

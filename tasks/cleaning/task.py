@@ -11,10 +11,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from bisweep.methods import Problem, Settings
-from bisweep.methods.itd import Itd
-from bisweep.methods.saba import Saba
-from bisweep.tasks.base import Learner, Pack, Predictor, Scores, Task
+from bisweep.methods import Problem, Settings, Sizes, footprint_of
+from bisweep.tasks.base import Learner, Pack, Predictor, Scores
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.cache import checksum, data_folder
 from bisweep.tasks.cleaning.controls import control
@@ -22,6 +20,7 @@ from bisweep.tasks.cleaning.data import Prepared, Scale, Split, Splits
 from bisweep.tasks.cleaning.defaults import METHOD_DEFAULTS, SHARED_DEFAULTS
 from bisweep.tasks.cleaning.display import DISPLAY, rows_found
 from bisweep.tasks.cleaning.objective import CrossEntropy
+from bisweep.tasks.hypergradient import ConvexTask
 from bisweep.tasks.reference_fit import ReferenceFit
 
 CPU = torch.device("cpu")
@@ -30,7 +29,7 @@ PACK_BYTES = 2**30
 
 
 @dataclass(frozen=True)
-class CleaningTask(Task):
+class CleaningTask(ConvexTask):
     """f = cross-entropy on validation 1; g = mean(v · cross-entropy on train) + ridge · ‖θ‖², v in [0, 1].
 
     A subclass supplies `splits`, and `test_split` if it has one. It must be a frozen dataclass whose fields
@@ -89,7 +88,8 @@ class CleaningTask(Task):
 
     def validate(self, learner: Any) -> Scores:
         loss = self.prepared(learner.pack.seed, learner.pack.device).loss("validation2")
-        return {f"val2_{name}": score for name, score in _scores(loss, learner.state.theta).items()}
+        scores = {f"val2_{name}": score for name, score in _scores(loss, learner.state.theta).items()}
+        return scores | self.hypergradient_scores(learner)
 
     def test(self, learner: Any) -> Scores:
         split, device = self.test_split(), learner.pack.device
@@ -101,7 +101,7 @@ class CleaningTask(Task):
         scores = _scores(CrossEntropy(features, split.labels.to(device), splits.classes), state.theta)
         if splits.true_labels is not None and isinstance(learner, BilevelLearner):
             scores |= rows_found(state.v, (splits.train.labels != splits.true_labels).to(device))
-        return scores
+        return scores | self.hypergradient_scores(learner)
 
     def predictor(self, learner: Any, row: int) -> Predictor:
         """A linear layer from float32 rows on the scale of `splits` to class logits."""
@@ -123,13 +123,10 @@ class CleaningTask(Task):
 
     def memory(self, method: Settings, rows: int) -> int:
         data_rows, classes, width = _shape(self, data_folder())
-        values, theta = method.values(), classes * width
-        # ITD keeps every inner step's probabilities; the others hold a few points at a time.
-        points = 4 + (int(values["inner_steps"]) if isinstance(method, Itd) else 0)
-        touched = min(data_rows, int(values.get("large_batch_size", values.get("batch_size", data_rows))))
-        entries = points * (touched * (classes + 4) + 3 * theta) + 16 * (data_rows + theta)
-        if isinstance(method, Saba):
-            entries += method.table_entries(data_rows, data_rows // 5, data_rows, theta)
+        theta = classes * width
+        held = footprint_of(method, Sizes(data_rows, data_rows // 5, data_rows, theta))
+        point = held.rows * (classes + 4) + 3 * theta
+        entries = (4 + held.points) * point + 16 * (data_rows + theta) + held.numbers
         # The data is there raw and standardised.
         return 8 * data_rows * width + 4 * entries * rows
 

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Settings, setting
+from bisweep.methods.core.randomness import generator_for
 from bisweep.tasks.base import TASKS, DataError
 from bisweep.tasks.cache import cached, checksum, data_folder
-from bisweep.tasks.continual.learner import StreamLearner, generator_for
+from bisweep.tasks.continual.learner import StreamLearner
 from bisweep.tasks.continual.resnet import SIDE, ResNet
 from bisweep.tasks.continual.task import ContinualTask, Images, ctn_defaults
 

@@ -47,7 +47,7 @@ class Ctn(StreamLearner):
             problem = Problem(outer, self.inner(batch), condition=halve_and_clip)
             problem = self.meter.watch(problem.with_v_frozen(self.v) if self.pack.frozen_v else problem)
             state = self.state or self.method.start(problem, self.v, self.theta, self.pack.seed)
-            self.state = self.method.advance(problem, state)
+            self.state = self.method.advance(problem, state.with_progress(self.progress))
             self.v, self.theta = self.state.v, self.state.theta
 
     def inner(self, batch: Rows) -> Loss:

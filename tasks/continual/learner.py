@@ -5,21 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from bisweep.allocator import keep_freed_memory
 from bisweep.methods import Problem
+from bisweep.methods.core.randomness import generator_for
 from bisweep.tasks.base import Learner, Pack
 from bisweep.tasks.continual.network import Network
 from bisweep.tasks.continual.protocol import Protocol
 from bisweep.tasks.continual.rows import RingMemory, Rows
-
-
-def generator_for(purpose: str, *numbers: int) -> torch.Generator:
-    """Randomness that follows from what it is for, so that there is none to save."""
-    entropy = [*purpose.encode(), *(number % 2**32 for number in numbers)]
-    return torch.Generator().manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
 
 
 @dataclass(frozen=True)
@@ -62,16 +57,15 @@ class StreamLearner(Learner):
         if self.steps_done == self.length:
             raise ValueError(f"the stream has ended, after {self.length} steps")
         self.generator = generator_for("learning", self.pack.seed, self.steps_done)
-        # Once it has freed a block this large, glibc keeps twice as much spare. Otherwise it returns each
-        # temporary of θ's size to the kernel, and faulting those in again takes a quarter of the time.
-        torch.empty(31 * 2**20, dtype=torch.uint8)
+        keep_freed_memory()
         with torch.no_grad():
             self.learn()
         self.steps_done += 1
 
     def learn(self) -> None:
         rows = self.stream.training_rows(self.steps_done).to(self.pack.device)
-        for batch in rows.batches(self.protocol.batch):
+        for index, batch in enumerate(rows.batches(self.protocol.batch)):
+            self.progress = (self.steps_done + index * self.protocol.batch / rows.size) / self.length
             self.observe(batch)
         self.statistics = self.network.statistics(self.v, self.theta, self.episodic.all())
         self.end_task()

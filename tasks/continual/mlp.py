@@ -8,15 +8,12 @@ from torch import Tensor
 
 from bisweep.methods import Point
 from bisweep.tasks.continual.controller import Controller, activate, xavier
-from bisweep.tasks.continual.mlp_point import MlpPoint
+from bisweep.tasks.continual.mlp_point import MlpPoint, Pair
 from bisweep.tasks.continual.network import Loss, Network
 from bisweep.tasks.continual.products import linear
 
-#: A weight and a bias, or a scale and a shift.
-Pair = tuple[Tensor, Tensor]
 
-
-class SparseRows(NamedTuple):
+class NonzeroPixels(NamedTuple):
     """Where each row's entries start, then all entries' columns and values."""
 
     starts: Tensor
@@ -24,9 +21,9 @@ class SparseRows(NamedTuple):
     values: Tensor
 
     @staticmethod
-    def of(dense: Tensor) -> "SparseRows":
+    def of(dense: Tensor) -> "NonzeroPixels":
         counts = dense.count_nonzero(dim=1)
-        return SparseRows(counts.cumsum(0) - counts, dense.nonzero()[:, 1].contiguous(), dense[dense != 0])
+        return NonzeroPixels(counts.cumsum(0) - counts, dense.nonzero()[:, 1].contiguous(), dense[dense != 0])
 
 
 class Mlp(Network):
@@ -60,7 +57,7 @@ class Mlp(Network):
         return _finish(linear(inputs, *first), rest, self.modulations(v, tasks))
 
     def sparse_logits(
-        self, v: Tensor, theta: Tensor, parts: Sequence[SparseRows], order: Tensor, task: int
+        self, v: Tensor, theta: Tensor, parts: Sequence[NonzeroPixels], order: Tensor, task: int
     ) -> Tensor:
         """`logits` of sparse rows, with their columns taken in `order`.
 

@@ -2,17 +2,28 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from bisweep.methods import Point
+from bisweep.tasks.continual.controller import Controller
 from bisweep.tasks.continual.network import Loss
 from bisweep.tasks.continual.products import linear
 
-if TYPE_CHECKING:
-    from bisweep.tasks.continual.mlp import Mlp
+#: A weight and a bias, or a scale and a shift.
+Pair = tuple[Tensor, Tensor]
+
+
+class Layered(Protocol):
+    """What the derivatives need of a perceptron."""
+
+    controller: Controller | None
+
+    def layers(self, theta: Tensor) -> list[Pair]: ...
+
+    def modulations(self, v: Tensor, tasks: Tensor) -> Sequence[Pair | None]: ...
 
 
 class MlpPoint(Point):
@@ -21,7 +32,7 @@ class MlpPoint(Point):
     Layer i maps its input a_i to h_i. The errors e_i and δ_i are the loss's gradients in a_(i+1) and in h_i.
     """
 
-    def __init__(self, network: "Mlp", loss: Loss, v: Tensor, theta: Tensor) -> None:
+    def __init__(self, network: Layered, loss: Loss, v: Tensor, theta: Tensor) -> None:
         self._network, self._loss, self._v = network, loss, v
         self._layers = network.layers(theta)
         self._a, self._h = [loss.data.inputs], []

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Settings, setting
+from bisweep.methods.core.randomness import generator_for
 from bisweep.tasks.base import TASKS
 from bisweep.tasks.cache import checksum
 from bisweep.tasks.cleaning.sources import IdxSource
-from bisweep.tasks.continual.learner import StreamLearner, generator_for
-from bisweep.tasks.continual.mlp import Mlp, SparseRows
+from bisweep.tasks.continual.learner import StreamLearner
+from bisweep.tasks.continual.mlp import Mlp, NonzeroPixels
 from bisweep.tasks.continual.task import ContinualTask, Images, ctn_defaults
 
 _TRAIN, _TEST = IdxSource("MNIST", "train", 60_000), IdxSource("MNIST", "t10k", 10_000)
@@ -79,10 +80,10 @@ class PermutedMnist(ContinualTask):
 @lru_cache(maxsize=1)
 def _sparse_scoring_rows(
     task: PermutedMnist, seed: int, final: bool, device: torch.device
-) -> tuple[list[SparseRows], Tensor]:
+) -> tuple[list[NonzeroPixels], Tensor]:
     pixels, labels = task.scoring_images(seed, final)
     # Parts small enough for their activations to stay in the processor's cache.
-    return [SparseRows.of(part.to(device) / 255) for part in pixels.split(250)], labels.to(device)
+    return [NonzeroPixels.of(part.to(device) / 255) for part in pixels.split(250)], labels.to(device)
 
 
 def _split(rows: int, seed: int) -> tuple[Tensor, Tensor]:

@@ -46,6 +46,10 @@ class ContinualTask(Protocol, Task):
         "bome": {"eta": 2.0},
         "bvfsm": {"barrier_weight": 10.0},
         "penalty": {"coefficient": 0.1},
+        # Each round has new rows, so an estimate carried over from the last would be of another problem.
+        "srba": {"period": 1},
+        "borep": {"period": 1},
+        "sama": {"radius": 0.01},
     }
 
     # Each stream gives these its own defaults and limits.

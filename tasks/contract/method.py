@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
-from bisweep.methods import Method, Settings, solve
+from bisweep.methods import Method, Settings, State, solve
 from bisweep.tasks.base import Pack, Scores
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.contract.quadratic import Quadratic
@@ -22,6 +22,14 @@ from bisweep.tasks.contract.rules import (
 )
 
 _STEPS = 4
+
+
+class _WatchedState(State):
+    made: ClassVar[list[torch.Generator]] = []
+
+    def generator(self) -> torch.Generator:
+        self.made.append(super().generator())
+        return self.made[-1]
 
 
 def check_method(cls: type[Method], settings: Mapping[str, Any] | None = None) -> None:
@@ -64,6 +72,16 @@ def check_method(cls: type[Method], settings: Mapping[str, Any] | None = None) -
     with rule(cls, "project v after moving it (move_v does)"):
         pinned = advance(start(rows, project=torch.ones_like), _STEPS)
         require(bool((pinned.state.v == 1).all()), "v left the feasible set")
+
+    with rule(cls, "call state.generator() once a step, and draw every batch from that generator"):
+        watched = start(rows)
+        watched.state = _WatchedState(**vars(watched.state))
+        for _ in range(_STEPS):
+            _WatchedState.made.clear()
+            fresh = State.generator(watched.state).get_state()
+            advance(watched, 1)
+            used = sum(not torch.equal(each.get_state(), fresh) for each in _WatchedState.made)
+            require(used <= 1, f"it drew from {used} calls in one step, which all give the same batches")
 
     check_packing(cls, start, position, rows, _STEPS, tolerance=1e-9)
 

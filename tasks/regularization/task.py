@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from bisweep.methods import Problem, Settings, setting
-from bisweep.methods.itd import Itd
-from bisweep.methods.saba import Saba
-from bisweep.tasks.base import TASKS, Learner, Pack, Predictor, Scores, Task
+from bisweep.methods import Method, Problem, Settings, Sizes, footprint_of, setting
+from bisweep.tasks.base import TASKS, Learner, Pack, Predictor, Scores
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.cache import cached, data_folder
+from bisweep.tasks.hypergradient import ConvexTask
 from bisweep.tasks.regularization import data as newsgroups
 from bisweep.tasks.regularization.controls import LogisticRegression, NoRegularization, pretrain
 from bisweep.tasks.regularization.data import CLASSES, Columns
@@ -42,20 +41,24 @@ class Prepared:
 
 @TASKS.register("regularization-20news")
 @dataclass(frozen=True)
-class Newsgroups(Task):
+class Newsgroups(ConvexTask):
     """Learn a ridge strength for each of the 130107 word features of 20 Newsgroups."""
 
     family = "regularization"
     shared_defaults = SHARED_DEFAULTS
     method_defaults = METHOD_DEFAULTS
 
-    merge_duplicates: bool = setting(True, "hold identical features once; off for methods that act by entry")
+    merge_duplicates: bool = setting(True, "hold identical features once, for the methods that allow it")
 
     def prepare(self) -> str:
         return newsgroups.search_checksum()
 
-    def prepared(self, seed: int, device: torch.device = CPU) -> Prepared:
-        return _prepared(self.merge_duplicates, seed, device, data_folder())
+    def prepared(self, seed: int, device: torch.device = CPU, method: Settings | None = None) -> Prepared:
+        return _prepared(self._merges(method), seed, device, data_folder())
+
+    def _merges(self, method: Settings | None) -> bool:
+        """Merging keeps norms and inner products, but not the single entries that Adam divides by."""
+        return self.merge_duplicates and not (isinstance(method, Method) and method.acts_by_entry())
 
     def controls(self) -> Mapping[str, Settings]:
         return {
@@ -64,24 +67,24 @@ class Newsgroups(Task):
         }
 
     def learner(self, pack: Pack) -> Learner:
-        data, first = self.prepared(pack.seed, pack.device), pack.rows[0]
+        data, first = self.prepared(pack.seed, pack.device, pack.rows[0]), pack.rows[0]
         if isinstance(first, NoRegularization | LogisticRegression):
             return first.learner(pack, data.train, data.validation1, data.theta0)
         return BilevelLearner(pack, data.problem(), torch.zeros_like(data.columns.copies), data.theta0)
 
     def validate(self, learner: Any) -> Scores:
-        data = self.prepared(learner.pack.seed, learner.pack.device)
+        data = self.prepared(learner.pack.seed, learner.pack.device, learner.pack.rows[0])
         scores = _scores(data.validation2, data.columns.spread(learner.state.theta))
-        return {f"val2_{name}": score for name, score in scores.items()}
+        return {f"val2_{name}": score for name, score in scores.items()} | self.hypergradient_scores(learner)
 
     def test(self, learner: Any) -> Scores:
-        data = self.prepared(learner.pack.seed, learner.pack.device)
+        data = self.prepared(learner.pack.seed, learner.pack.device, learner.pack.rows[0])
         test = newsgroups.held_out("test", learner.pack.device)
-        return _scores(test, data.columns.spread(learner.state.theta))
+        return _scores(test, data.columns.spread(learner.state.theta)) | self.hypergradient_scores(learner)
 
     def predictor(self, learner: Any, row: int) -> Predictor:
         """A linear layer from float32 rows of `fetch_20newsgroups_vectorized` to class logits."""
-        data = self.prepared(learner.pack.seed)
+        data = self.prepared(learner.pack.seed, CPU, learner.pack.rows[0])
         weight = data.columns.spread(learner.state.theta[row : row + 1].cpu())[0].T
         layer = torch.nn.Linear(weight.shape[1], len(weight), bias=False)
         layer.load_state_dict({"weight": weight})
@@ -92,7 +95,7 @@ class Newsgroups(Task):
         v = learner.state.v[row : row + 1].cpu()
         if not v.numel():
             return {}
-        v = self.prepared(learner.pack.seed).columns.spread(v)
+        v = self.prepared(learner.pack.seed, CPU, learner.pack.rows[0]).columns.spread(v)
         return {"v_min": float(v.min()), "v_max": float(v.max())}
 
     def pack_size(self, method: Settings, device_type: str) -> int:
@@ -100,13 +103,12 @@ class Newsgroups(Task):
         return 1 if device_type == "cpu" else 8
 
     def memory(self, method: Settings, rows: int) -> int:
-        columns = newsgroups.MERGED_FEATURES if self.merge_duplicates else newsgroups.FEATURES
-        thetas = 30 + (3 * method.inner_steps if isinstance(method, Itd) else 0)
-        entries = thetas * columns * CLASSES
-        if isinstance(method, Saba):
-            half = newsgroups.HALF_ROWS
-            # A checkpoint copies the tables.
-            entries += 2 * method.table_entries(half, half, columns, columns * CLASSES)
+        columns = newsgroups.MERGED_FEATURES if self._merges(method) else newsgroups.FEATURES
+        held = footprint_of(
+            method, Sizes(newsgroups.HALF_ROWS, newsgroups.HALF_ROWS, columns, columns * CLASSES)
+        )
+        # A checkpoint copies the method's tables.
+        entries = (30 + 3 * held.points) * columns * CLASSES + 2 * held.numbers
         return 100 * 2**20 + rows * entries * 4
 
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Problem, Settings, setting
-from bisweep.methods.bome import Bome
 from bisweep.settings import Value
 from bisweep.tasks.base import TASKS, Pack, Scores, Task
 from bisweep.tasks.bilevel import BilevelLearner
+from bisweep.tasks.hypergradient import ConvexTask
 from bisweep.tasks.toys.display import DISPLAY
 from bisweep.tasks.toys.objective import DistanceToMixture, LeastSquares
 
@@ -22,6 +22,11 @@ _RUNAWAY = 1e6
 def _defaults(rate: float, neumann_lr: float) -> dict[str, Value]:
     rates = dict.fromkeys(("inner_lr", "outer_lr", "theta_lr"), rate)
     return {**rates, "neumann_lr": neumann_lr, "inner_steps": 10, "eta": 0.5, "barrier": "gradient"}
+
+
+def _lengths(rate: float) -> dict[str, dict[str, Value]]:
+    """The same step size for the methods that insist on their own."""
+    return {name: {"inner_lr": rate, "outer_lr": rate} for name in ("borep", "f2sa2", "scalebio")}
 
 
 def _coordinates(name: str, tensor: Tensor) -> Scores:
@@ -75,13 +80,14 @@ _STARTS = {"top": [0.0, 3.0], "left": [-3.0, 1.0], "right": [3.5, 1.0]}
 
 @TASKS.register("toy-coreset")
 @dataclass(frozen=True)
-class Coreset(Toy):
+class Coreset(Toy, ConvexTask):
     """The point of a convex hull that is nearest a target: f = ‖θ − x₀‖², g = ‖θ − X·softmax(v)‖²."""
 
     start: str = setting("top", "θ₀ is (0, 3), (−3, 1) or (3.5, 1)", choices=tuple(_STARTS))
 
     family = "toy-coreset"
     shared_defaults: ClassVar[Mapping[str, Value]] = _defaults(0.05, neumann_lr=0.25)
+    method_defaults = _lengths(0.05)
 
     def origin(self) -> tuple[list[float], list[float]]:
         return [0.0] * len(_CORNERS), _STARTS[self.start]
@@ -96,12 +102,15 @@ class Coreset(Toy):
         return (theta - theta.new_tensor(_OPTIMUM)).norm(dim=1)
 
     def validate(self, learner: ToyLearner) -> Scores:
-        v, theta = learner.state.v, learner.state.theta
+        v = learner.state.v
         mixture = v.softmax(dim=1) @ v.new_tensor(_CORNERS)
         scores = super().validate(learner) | _coordinates("hull_point", mixture)
-        if isinstance(learner.method, Bome):
-            scores |= _coordinates("theta_hat", learner.method.descend(learner.unmetered.inner, v, theta))
-        return scores
+        for name, point in learner.method.landmarks(learner.unmetered, learner.state).items():
+            scores |= _coordinates(name, point)
+        return scores | self.hypergradient_scores(learner)
+
+    def test(self, learner: ToyLearner) -> Scores:
+        return super().test(learner) | self.hypergradient_scores(learner)
 
     def details(self, learner: ToyLearner, row: int) -> dict[str, Any]:
         # In order round the boundary. (−2, 2) is a column of X that lies inside it.
@@ -120,6 +129,7 @@ class Minimax(Toy):
 
     family = "toy-minimax"
     shared_defaults: ClassVar[Mapping[str, Value]] = _defaults(0.05, neumann_lr=0.05)
+    method_defaults = _lengths(0.05)
 
     def origin(self) -> tuple[list[float], list[float]]:
         return [4.0], [4.0]
@@ -148,6 +158,7 @@ class NonSingleton(Toy):
 
     family = "toy-nonsingleton"
     shared_defaults: ClassVar[Mapping[str, Value]] = _defaults(0.5, neumann_lr=0.5)
+    method_defaults = _lengths(0.5)
 
     def origin(self) -> tuple[list[float], list[float]]:
         return [0.0], [0.0, 0.0]

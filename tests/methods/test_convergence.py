@@ -31,6 +31,21 @@ CONVERGING = {
         500,
         {"inner_lr": 0.2, "outer_lr": 0.01, "inner_steps": 1, "multiplier_growth": 0.2, "batch_size": 20},
     ),
+    "srba": (200, {"inner_lr": 0.15, "outer_lr": 0.05, "batch_size": 10, "period": 6}),
+    "sustain": (600, {"inner_lr": 0.5, "outer_lr": 0.04, "batch_size": 30, **NEUMANN}),
+    "fsla": (500, {"inner_lr": 0.5, "outer_lr": 0.1, "batch_size": 30}),
+    "masoba": (400, {"inner_lr": 0.05, "outer_lr": 0.01, "batch_size": 30}),
+    "borep": (300, {"inner_lr": 0.1, "outer_lr": 0.02, "batch_size": 30, "schedule": "cosine"}),
+    "pzobo": (80, {"inner_lr": 0.5, "outer_lr": 0.08, "inner_steps": 5}),
+    "meha": (600, {"inner_lr": 0.4, "outer_lr": 0.4, "multiplier": 10, "multiplier_power": 0.3, "gamma": 10}),
+    "scalebio": (
+        600,
+        {"inner_lr": 0.1, "outer_lr": 0.03, "multiplier": 30, "batch_size": 60, "schedule": "cosine"},
+    ),
+    "f2sa2": (
+        100,
+        {"inner_lr": 0.3, "outer_lr": 0.08, "inner_steps": 2, "batch_size": 50, "schedule": "cosine"},
+    ),
     # γ magnifies the noise in θ − z, so V-PBGD needs large batches.
     "vpbgd": (
         1000,
@@ -44,8 +59,8 @@ CONVERGING = {
         },
     ),
 }
-# BSG-1's rank-one stand-ins and the linearised BVFSM promise nothing.
-NO_GUARANTEE = {"bsg1", "bvfsm"}
+# BSG-1's rank-one stand-ins, the linearised BVFSM and SAMA, which takes H for the identity, promise nothing.
+NO_GUARANTEE = {"bsg1", "bvfsm", "sama"}
 
 
 def test_every_method_is_accounted_for():

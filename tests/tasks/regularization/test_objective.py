@@ -86,7 +86,7 @@ def test_cuda_equals_the_cpu(data):
     )
 
 
-@pytest.mark.parametrize("name", sorted(METHODS))
+@pytest.mark.parametrize("name", [name for name in sorted(METHODS) if not METHODS[name]().acts_by_entry()])
 def test_merging_identical_features_keeps_the_iterates(data, name):
     x, labels = data
     columns = Columns.merging(scipy.sparse.csr_array(x))

@@ -96,6 +96,16 @@ def test_a_row_goes_on_alone_from_a_packs_checkpoint(fetched, name):
     torch.testing.assert_close((resumed.state.v, resumed.state.theta), (alone.state.v, alone.state.theta))
 
 
+@pytest.mark.parametrize("setting", ["inner_optimizer", "outer_optimizer"])
+def test_adam_sees_every_feature_unmerged(fetched, setting):
+    method = TASK.configure("aid_fp", {setting: "adam", "inner_lr": 0.01, "outer_lr": 0.01, "inner_steps": 1})
+    apart = type(TASK)(merge_duplicates=False)
+    ours, theirs = run(method, 1), apart.learner(Pack([method]))
+    theirs.advance()
+    torch.testing.assert_close(ours.state.v, theirs.state.v)
+    torch.testing.assert_close(TASK.test(ours), apart.test(theirs))
+
+
 def test_the_predictor_takes_unmerged_rows_and_gives_the_test_scores(fetched):
     learner = run(TASK.configure("bome", {"theta_lr": 1.0}), 3)
     assert learner.state.v.shape[1] < FEATURES

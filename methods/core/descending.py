@@ -1,0 +1,45 @@
+"""What the methods that descend g on all rows share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from bisweep.methods.core.method import Method
+from bisweep.methods.core.objective import Objective, Point
+from bisweep.methods.core.rowwise import add_scaled
+from bisweep.settings import setting
+
+
+@dataclass(frozen=True)
+class DescendingMethod(Method):
+    """A method that takes T full-batch steps on g within each outer step."""
+
+    inner_steps: int = setting(10, "inner steps per outer step", at_least=1, search="log", span=10)
+    inner_momentum: float = setting(
+        0.0, "heavy-ball momentum of the inner descent", at_least=0, below=1, search=False
+    )
+
+    def descend(self, inner: Objective, v: Tensor, theta: Tensor, start: Point | None = None) -> Tensor:
+        """From b = 0, T times: b ← βb + g_θ; θ ← θ − αb. Or T steps of Adam, whose moments carry on.
+
+        Pass `start` if g at (v, θ) is at hand.
+        """
+        for _, reached in self.descent(inner, v, theta, start):
+            theta = reached
+        return theta
+
+    def descent(
+        self, inner: Objective, v: Tensor, theta: Tensor, start: Point | None = None
+    ) -> Iterator[tuple[Point, Tensor]]:
+        """Each step of `descend`: the point that it leaves, and the θ that it reaches."""
+        name = self._turn.next_descent() if self._turn else ""
+        point = start or inner.at(v, theta)
+        direction = point.grad_theta
+        for step in range(self.inner_steps):
+            if step:
+                point = inner.at(v, theta)
+                kept = 0.0 if self._optimizers.inner_adam else self.inner_momentum
+                direction = add_scaled(point.grad_theta, kept, direction)
+            theta = Method.move_theta(self, theta, direction, name=name)
+            yield point, theta

@@ -1,0 +1,31 @@
+"""Between one configuration's flat vector and the tensor, or dictionary of tensors, that a user wrote."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Variable = Tensor | Mapping[str, Tensor]
+Shape = tuple[int, ...] | Mapping[str, tuple[int, ...]]
+
+
+def shape_of(variable: Variable) -> Shape:
+    if isinstance(variable, Tensor):
+        return tuple(variable.shape)
+    return {name: tuple(tensor.shape) for name, tensor in variable.items()}
+
+
+def flatten(variable: Any, shape: Shape) -> Tensor:
+    """A dictionary's tensors come in the order of `shape`."""
+    if isinstance(shape, Mapping):
+        return torch.cat([variable[name].reshape(-1) for name in shape])
+    return variable.reshape(-1)
+
+
+def unflatten(flat: Tensor, shape: Shape) -> Variable:
+    if isinstance(shape, Mapping):
+        parts = flat.split([math.prod(each) for each in shape.values()])
+        return {name: part.reshape(each) for (name, each), part in zip(shape.items(), parts, strict=True)}
+    return flat.reshape(shape)

@@ -1,0 +1,14 @@
+"""oneDNN's matrix product. `matmul` calls MKL, which reaches a half to a third of its speed on AMD's CPUs."""
+
+import torch
+from torch import Tensor
+
+# The operator is private to torch, so any version may lack it.
+_AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    """inputs · weightᵀ + bias, with no derivative; None where oneDNN cannot take it."""
+    if _AVAILABLE and inputs.is_cpu and inputs.dtype == torch.float32:
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return None
