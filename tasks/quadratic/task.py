@@ -8,6 +8,7 @@ import torch
 from bisweep.methods import Problem, Settings, Sizes, UsageError, dot, footprint_of, setting
 from bisweep.methods.core.randomness import generator_for
 from bisweep.tasks.base import TASKS, Pack, Scores, Task
+from bisweep.tasks.display import COMMON_SCORES, Display, Score
 from bisweep.tasks.quadratic.data import Answer, outer_rows, random_rows
 from bisweep.tasks.quadratic.defaults import METHOD_DEFAULTS, SHARED_DEFAULTS
 from bisweep.tasks.quadratic.objective import AllSquares
@@ -23,6 +24,12 @@ class RandomQuadratics(Task):
 
     family = "quadratic"
     criterion = "hypergradient_norm"
+    display = Display(
+        scores={
+            "hypergradient_norm": COMMON_SCORES["hypergradient_norm"],
+            "distance": Score("‖v − v*‖", False, floor=1e-12, of_split=False),
+        }
+    )
     has_frozen_control = False
     shared_defaults = SHARED_DEFAULTS
     method_defaults = METHOD_DEFAULTS

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional
 
 from bisweep.tasks.continual.loss import Divergence
-from bisweep.tasks.continual.mlp import Mlp, SparseRows
+from bisweep.tasks.continual.mlp import Mlp, NonzeroPixels
 from bisweep.tasks.continual.network import Loss, Network
 from bisweep.tasks.continual.resnet import ResNet
 from bisweep.tasks.continual.rows import Rows
@@ -61,7 +61,7 @@ def test_sparse_scoring_equals_permuting_the_rows(generator):
     v, theta, rows = random_start(network, generator)
     inputs, order = rows.inputs * (rows.inputs > 0.6), torch.randperm(20, generator=generator)
     inputs[4] = 0
-    sparse = network.sparse_logits(v, theta, [SparseRows.of(part) for part in inputs.split(5)], order, 2)
+    sparse = network.sparse_logits(v, theta, [NonzeroPixels.of(part) for part in inputs.split(5)], order, 2)
     torch.testing.assert_close(sparse, network.logits(v, theta, inputs[:, order], torch.tensor([2])))
 
 
