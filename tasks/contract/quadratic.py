@@ -1,11 +1,14 @@
 """A small strongly convex problem with a known answer, on which methods are checked."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from bisweep.methods import AutogradObjective, Problem, dot
+from bisweep.methods import Objective, Point, Problem, dot
 
 _ROWS, _V_SIZE, _THETA_SIZE = 60, 2, 3
+_SIZE = _V_SIZE + _THETA_SIZE
 _RIDGE = 0.5
 
 
@@ -25,9 +28,8 @@ class Quadratic:
         a = normal(_ROWS, _THETA_SIZE)
         b = a @ a.new_tensor([[1.5, 0.5], [-0.5, 1.5], [0.5, 0.5]]) + 0.5 * normal(_ROWS, _V_SIZE)
         c, t = 0.5 * normal(_ROWS), a.new_tensor([-2.0, 1.0, -1.0]) + 0.5 * normal(_ROWS, _THETA_SIZE)
-        self._a, self._b, self._c, self._t = (each.to(device) for each in (a, b, c, t))
-        self.v0, self.theta0 = self._a.new_ones(_V_SIZE), self._a.new_zeros(_THETA_SIZE)
-        self.problem = Problem(AutogradObjective(self._outer, _ROWS), AutogradObjective(self._inner, _ROWS))
+        self.v0, self.theta0 = a.new_ones(_V_SIZE, device=device), a.new_zeros(_THETA_SIZE, device=device)
+        self.problem = Problem(*(_Quadratics(each.to(device)) for each in (_outer(t), _inner(a, b, c))))
 
         hessian = a.T @ a / _ROWS + _RIDGE * torch.eye(_THETA_SIZE)
         self._slope, self._offset = (torch.linalg.solve(hessian, a.T @ each / _ROWS) for each in (b, c))
@@ -41,10 +43,50 @@ class Quadratic:
     def hypergradient(self, v: Tensor) -> Tensor:
         return _RIDGE * (v - 1) + self._slope.T @ (self.best_theta(v) - self._target)
 
-    def _outer(self, v: Tensor, theta: Tensor, rows: Tensor | slice) -> Tensor:
-        misses = (theta[:, None] - self._t[rows]).square().sum(dim=2)
-        return (misses.mean(dim=1) + _RIDGE * dot(v - 1, v - 1)[:, 0]) / 2
 
-    def _inner(self, v: Tensor, theta: Tensor, rows: Tensor | slice) -> Tensor:
-        residuals = theta @ self._a[rows].T - v @ self._b[rows].T - self._c[rows]
-        return (residuals.square().mean(dim=1) + _RIDGE * dot(theta, theta)[:, 0]) / 2
+def _outer(t: Tensor) -> Tensor:
+    # Each row's residuals, as multiples of (v, θ, 1).
+    v = math.sqrt(_RIDGE) * torch.cat([torch.eye(_V_SIZE, _SIZE), -t.new_ones(_V_SIZE, 1)], dim=1)
+    theta = torch.cat([torch.eye(_SIZE)[_V_SIZE:].expand(_ROWS, -1, -1), -t[:, :, None]], dim=2)
+    return v.T @ v + theta.mT @ theta
+
+
+def _inner(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    residual = torch.cat([-b, a, -c[:, None]], dim=1)[:, None]
+    return residual.mT @ residual + a.new_tensor([0] * _V_SIZE + [_RIDGE] * _THETA_SIZE + [0]).diag()
+
+
+class _Quadratics(Objective):
+    """mean ½ xᵀ M_i x, where x = (v, θ, 1)."""
+
+    def __init__(self, matrices: Tensor) -> None:
+        self.matrices, self.rows, self.mean = matrices, len(matrices), matrices.mean(dim=0)
+
+    def at(self, v: Tensor, theta: Tensor) -> Point:
+        return _Point(self.mean, torch.cat([v, theta, torch.ones_like(v[:, :1])], dim=1))
+
+    def batch(self, rows: Tensor) -> Objective:
+        return _Quadratics(self.matrices[rows])
+
+
+class _Point(Point):
+    def __init__(self, matrix: Tensor, x: Tensor) -> None:
+        self._matrix, self._x, self._gradient = matrix, x, x @ matrix
+
+    @property
+    def value(self) -> Tensor:
+        return dot(self._x, self._gradient) / 2
+
+    @property
+    def grad_v(self) -> Tensor:
+        return self._gradient[:, :_V_SIZE].contiguous()
+
+    @property
+    def grad_theta(self) -> Tensor:
+        return self._gradient[:, _V_SIZE:_SIZE].contiguous()
+
+    def hvp(self, u: Tensor) -> Tensor:
+        return u @ self._matrix[_V_SIZE:_SIZE, _V_SIZE:_SIZE]
+
+    def mixed(self, u: Tensor) -> Tensor:
+        return u @ self._matrix[_V_SIZE:_SIZE, :_V_SIZE]

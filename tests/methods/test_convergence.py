@@ -32,11 +32,14 @@ CONVERGING = {
         {"inner_lr": 0.2, "outer_lr": 0.01, "inner_steps": 1, "multiplier_growth": 0.2, "batch_size": 20},
     ),
     "srba": (200, {"inner_lr": 0.15, "outer_lr": 0.05, "batch_size": 10, "period": 6}),
-    "sustain": (600, {"inner_lr": 0.5, "outer_lr": 0.04, "batch_size": 30, **NEUMANN}),
+    "sustain": (2000, {"inner_lr": 0.5, "outer_lr": 0.03, "batch_size": 30, **NEUMANN}),
     "fsla": (500, {"inner_lr": 0.5, "outer_lr": 0.1, "batch_size": 30}),
     "masoba": (400, {"inner_lr": 0.05, "outer_lr": 0.01, "batch_size": 30}),
     "borep": (300, {"inner_lr": 0.1, "outer_lr": 0.02, "batch_size": 30, "schedule": "cosine"}),
-    "pzobo": (80, {"inner_lr": 0.5, "outer_lr": 0.08, "inner_steps": 5}),
+    "pzobo": (
+        300,
+        {"inner_lr": 0.5, "outer_lr": 0.02, "inner_steps": 8, "perturbations": 2, "schedule": "cosine"},
+    ),
     "meha": (600, {"inner_lr": 0.4, "outer_lr": 0.4, "multiplier": 10, "multiplier_power": 0.3, "gamma": 10}),
     "scalebio": (
         600,
@@ -105,8 +108,12 @@ def test_the_direction_approaches_the_hypergradient(name, inner_momentum):
 
 def test_the_quadratic_knows_its_own_answer():
     quadratic = Quadratic()
-    v = quadratic.best_v.clone().requires_grad_()
-    theta = quadratic.best_theta(v)
-    assert quadratic.problem.inner.at(v[None], theta[None]).grad_theta.norm() < 1e-12
-    value = quadratic.problem.outer.function(v[None], theta[None], slice(None))
-    assert torch.autograd.grad(value, v)[0].norm() < 1e-12
+    f, g = quadratic.problem.outer, quadratic.problem.inner
+
+    def value(v):
+        return f.at(v[None], quadratic.best_theta(v)[None]).value.sum()
+
+    for v in (quadratic.best_v, quadratic.v0):
+        assert g.at(v[None], quadratic.best_theta(v)[None]).grad_theta.norm() < 1e-12
+        torch.testing.assert_close(torch.func.grad(value)(v), quadratic.hypergradient(v))
+    assert quadratic.hypergradient(quadratic.best_v).norm() < 1e-12

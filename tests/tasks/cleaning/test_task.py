@@ -150,7 +150,7 @@ def test_a_table_of_any_shape_is_a_small_subclass(classes, width):
     ],
 )
 def test_the_benchmarks_baseline_takes_the_same_steps(method, kind, settings):
-    baseline = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "lean_cleaning.py"))
+    baseline = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "lean_cleaning.py"))
     settings = {"momentum": 0.9, **settings}
     # In float64: BOME's gap is a difference of near-equal values, and processors round it differently.
     digits = DIGITS.splits(0)

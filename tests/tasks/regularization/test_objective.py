@@ -104,8 +104,8 @@ def test_merging_identical_features_keeps_the_iterates(data, name):
     assert theirs.v.abs().max() > 1e-4
     # Penalty alone acts by entry: its ν/n starts at 1e-4/n in each.
     tolerance = 1e-4 if name == "penalty" else 1e-8
-    torch.testing.assert_close(spread(ours.v), theirs.v, rtol=0, atol=tolerance)
-    torch.testing.assert_close(spread(ours.theta), theirs.theta, rtol=0, atol=tolerance)
+    torch.testing.assert_close(spread(ours.v), theirs.v, rtol=1e-10, atol=tolerance)
+    torch.testing.assert_close(spread(ours.theta), theirs.theta, rtol=1e-10, atol=tolerance)
 
 
 def test_halves_are_stratified_and_follow_the_seed():

@@ -135,7 +135,7 @@ def test_logistic_regression_equals_scikit_learns(fetched):
 @pytest.mark.parametrize("inner_steps", [1, 3])
 def test_the_benchmarks_lean_step_gives_our_iterates(fetched, inner_steps):
     values = {"inner_lr": 5.0, "theta_lr": 2.0, "outer_lr": 300.0, "eta": 0.5, "inner_steps": inner_steps}
-    lean = runpy.run_path(Path(__file__).parents[2] / "benchmarks/lean_newsgroups.py")["LeanBome"](**values)
+    lean = runpy.run_path(Path(__file__).parents[3] / "benchmarks/lean_newsgroups.py")["LeanBome"](**values)
     for _ in range(5):
         lean.step()
     ours, columns = run(TASK.configure("bome", values), 5), TASK.prepared(0).columns
