@@ -36,10 +36,7 @@ CONVERGING = {
     "fsla": (500, {"inner_lr": 0.5, "outer_lr": 0.1, "batch_size": 30}),
     "masoba": (400, {"inner_lr": 0.05, "outer_lr": 0.01, "batch_size": 30}),
     "borep": (300, {"inner_lr": 0.1, "outer_lr": 0.02, "batch_size": 30, "schedule": "cosine"}),
-    "pzobo": (
-        250,
-        {"inner_lr": 0.6, "outer_lr": 0.025, "inner_steps": 4, "perturbations": 30, "schedule": "cosine"},
-    ),
+    "pzobo": (250, {"inner_lr": 0.6, "outer_lr": 0.012, "inner_steps": 4, "perturbations": 30}),
     "meha": (600, {"inner_lr": 0.4, "outer_lr": 0.4, "multiplier": 10, "multiplier_power": 0.3, "gamma": 10}),
     "scalebio": (
         600,
