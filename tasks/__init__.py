@@ -10,14 +10,18 @@ from bisweep.tasks import (  # noqa: F401
 from bisweep.tasks.base import TASKS, DataError, Learner, Pack, Predictor, Preflight, Scores, Task
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.hypergradient import ConvexTask
+from bisweep.tasks.modules.baseline import Baseline
 from bisweep.tasks.modules.network import NetworkTask
+from bisweep.tasks.modules.task import ModuleTask
 
 __all__ = [
     "TASKS",
+    "Baseline",
     "BilevelLearner",
     "ConvexTask",
     "DataError",
     "Learner",
+    "ModuleTask",
     "NetworkTask",
     "Pack",
     "Predictor",

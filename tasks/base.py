@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 import torch
@@ -78,7 +78,11 @@ class Predictor:
     """A trained model that takes raw inputs, with two or more example rows."""
 
     module: torch.nn.Module
-    example: Tensor
+    #: What the module is called with.
+    example: Tensor | dict[str, Tensor]
+    _: KW_ONLY
+    #: False stores the module's pickle, and not its graph with every weight in it.
+    exports: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,50 +1,69 @@
-"""A `torch.nn.Module` as a function of one flat vector θ."""
+"""A `torch.nn.Module` as a function of one flat vector."""
 
-from copy import deepcopy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from bisweep.methods import UsageError
+from bisweep.errors import UsageError
 
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+
+class Slots:
+    """Every place where modules hold these tensors, under whatever names.
+
+    `torch.func.functional_call` would not do. It lasts for the forward pass alone, while activation
+    checkpointing runs the module again in the backward pass.
+    """
+
+    def __init__(self, roots: Sequence[nn.Module], tensors: Sequence[Tensor]) -> None:
+        indices = {id(tensor): index for index, tensor in enumerate(tensors)}
+        self.tensors = list(tensors)
+        self._places: list[tuple[Any, str, int]] = [
+            (held, name, indices[id(tensor)])
+            for module in nn.ModuleList(roots).modules()
+            for held in (module._parameters, module._buffers)
+            for name, tensor in held.items()
+            if id(tensor) in indices
+        ]
+
+    def read(self) -> list[Tensor]:
+        found = {index: held[name] for held, name, index in self._places}
+        return [found[index] for index in range(len(found))]
+
+    @contextmanager
+    def filled(self, values: Sequence[Tensor]) -> Iterator[None]:
+        before = [held[name] for held, name, _ in self._places]
+        for held, name, index in self._places:
+            held[name] = values[index]
+        try:
+            yield
+        finally:
+            for (held, name, _), tensor in zip(self._places, before, strict=True):
+                held[name] = tensor
 
 
 class FlatModule:
-    """θ is the parameters that require a gradient; the rest, and the buffers, stay as they are.
+    """The vector is the parameters that require a gradient; the rest stay in the module."""
 
-    The module runs in evaluation mode, because f and g must be functions of (v, θ) and means over rows.
-    """
+    def __init__(self, module: nn.Module, label: str) -> None:
+        self.module = module
+        self.trainable = {name: each for name, each in module.named_parameters() if each.requires_grad}
+        if not self.trainable:
+            raise UsageError(f"{label} has no parameter that requires a gradient")
+        for name, each in self.trainable.items():
+            if nn.parameter.is_lazy(each):
+                raise UsageError(f"{name!r} of {label} is lazy: call the module once before returning it")
+            if not each.is_floating_point():
+                raise UsageError(f"{name!r} of {label} is {each.dtype}, and must be a real number")
+        self.sizes = [each.numel() for each in self.trainable.values()]
+        self.slots = Slots([module], list(self.trainable.values()))
 
-    def __init__(self, module: nn.Module) -> None:
-        for name, layer in module.named_modules():
-            if isinstance(layer, _BATCH_NORMS) and not layer.num_batches_tracked:
-                raise UsageError(
-                    f"the BatchNorm layer {name!r} has no trained statistics, and a batch's own would make "
-                    "each row's loss depend on the others. Use GroupNorm or LayerNorm, or pretrain it."
-                )
-        self.module = module.eval()
-        trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
-        if not trained:
-            raise UsageError(f"{type(module).__name__} has no parameter that requires a gradient")
-        self.theta0 = torch.cat([each.detach().reshape(-1) for each in trained.values()])
-        self._shapes = {name: each.shape for name, each in trained.items()}
+    def start(self) -> Tensor:
+        return torch.cat([each.detach().reshape(-1) for each in self.trainable.values()])
 
-    def parameters(self, theta: Tensor) -> dict[str, Tensor]:
-        pieces = theta.split([shape.numel() for shape in self._shapes.values()])
-        return {
-            name: piece.view(shape) for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)
-        }
-
-    def __call__(self, parameters: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        # The fused attention kernels have no second derivative.
-        with sdpa_kernel(SDPBackend.MATH):
-            return torch.func.functional_call(self.module, parameters, (inputs,))
-
-    def trained(self, theta: Tensor) -> nn.Module:
-        """An ordinary copy of the module that holds θ, on the CPU."""
-        module = deepcopy(self.module).cpu()
-        for name, value in self.parameters(theta).items():
-            module.get_parameter(name).detach().copy_(value)
-        return module
+    def parameters(self, flat: Tensor) -> dict[str, Tensor]:
+        """Views of `flat`, by name."""
+        pieces = zip(self.trainable.items(), flat.split(self.sizes), strict=True)
+        return {name: piece.view(like.shape) for (name, like), piece in pieces}

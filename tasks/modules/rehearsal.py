@@ -1,0 +1,122 @@
+"""Foretells what a method will ask of f and g, by running its step on a problem of one number.
+
+A method never branches on a tensor's values, so its batches and oracle calls follow from the seed and the
+step. Knowing them, workers can read ahead, and a point builds only the graph that it will need. The forecast
+is a hint: whatever is asked for beyond it is still computed, more slowly.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import count, repeat
+
+import torch
+from torch import Tensor
+
+from bisweep.methods import Objective, Point, Problem, Settings
+from bisweep.tasks.base import Pack
+from bisweep.tasks.bilevel import BilevelLearner
+
+#: A method that loops until it converges would never end on this problem.
+MOST_CALLS = 100_000
+
+
+@dataclass
+class Needs:
+    """What is asked of one point."""
+
+    grad_v: bool = False
+    grad_theta: bool = False
+    #: For each vector u in turn, which of `hvp` and `mixed`.
+    products: list[set[str]] = field(default_factory=list)
+
+
+@dataclass
+class Forecast:
+    #: For `outer` and `inner`, in the order in which the points are made.
+    needs: dict[str, list[Needs]] = field(default_factory=lambda: {"outer": [], "inner": []})
+    #: The objective and rows of each batch that is used. None stands for all rows.
+    draws: list[tuple[str, Tensor | None]] = field(default_factory=list)
+    calls: int = 0
+
+    def count_call(self) -> None:
+        self.calls += 1
+        if self.calls > MOST_CALLS:
+            raise RuntimeError("the step does not end")
+
+
+def rehearse(
+    method: Settings,
+    rows: tuple[int, int],
+    seed: int = 0,
+    first: int = 0,
+    narrow: Callable[[Problem, int], Problem] = lambda problem, step: problem,
+) -> Iterator[Forecast]:
+    """For each step from `first` on. `rows` are those of f and of g; `narrow` gives one step's problem."""
+
+    def problem(forecast: Forecast) -> Problem:
+        return Problem(_Listener(forecast, "outer", rows[0]), _Listener(forecast, "inner", rows[1]))
+
+    with suppress(Exception):  # such as a method that needs θ's true size; the real step will say what fails
+        understudy = BilevelLearner(Pack([method], seed), problem(Forecast()), torch.zeros(1), torch.zeros(1))
+        if first:
+            understudy.advance()  # some methods make their variables in the first step
+            understudy.state = replace(understudy.state, step=first)
+        for step in count(first):
+            forecast = Forecast()
+            understudy.problem = narrow(problem(forecast), step)
+            understudy.advance()
+            yield forecast
+    yield from repeat(Forecast())
+
+
+class _Listener(Objective):
+    def __init__(self, forecast: Forecast, role: str, rows: int, chosen: Tensor | None = None) -> None:
+        self._forecast, self._role, self.rows, self._chosen = forecast, role, rows, chosen
+        self._used = False
+
+    def at(self, v: Tensor, theta: Tensor) -> Point:
+        if not self._used:
+            self._forecast.draws.append((self._role, self._chosen))
+        self._used = True
+        self._forecast.count_call()
+        self._forecast.needs[self._role].append(needs := Needs())
+        return _ListeningPoint(self._forecast, needs, v.new_zeros(len(v), 1))
+
+    def batch(self, rows: Tensor) -> Objective:
+        chosen = rows if self._chosen is None else self._chosen[rows]
+        return _Listener(self._forecast, self._role, len(rows), chosen)
+
+
+class _ListeningPoint(Point):
+    def __init__(self, forecast: Forecast, needs: Needs, zero: Tensor) -> None:
+        self._forecast, self._needs, self._zero = forecast, needs, zero
+        self._last: Tensor | None = None
+
+    @property
+    def value(self) -> Tensor:
+        return self._zero
+
+    @property
+    def grad_v(self) -> Tensor:
+        self._needs.grad_v = True
+        return self._zero
+
+    @property
+    def grad_theta(self) -> Tensor:
+        self._needs.grad_theta = True
+        return self._zero
+
+    def hvp(self, u: Tensor) -> Tensor:
+        return self._product("hvp", u)
+
+    def mixed(self, u: Tensor) -> Tensor:
+        return self._product("mixed", u)
+
+    def _product(self, name: str, u: Tensor) -> Tensor:
+        self._forecast.count_call()
+        if u is not self._last:
+            self._needs.products.append(set())
+        self._last = u
+        self._needs.products[-1].add(name)
+        return self._zero.clone()

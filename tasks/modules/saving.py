@@ -1,0 +1,181 @@
+"""A final run's model: the task's `predict`, as a module of those parts of a batch that it reads."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from bisweep.errors import ObjectiveError
+from bisweep.tasks.base import Predictor
+from bisweep.tasks.modules.batches import map_tensors, tensors_of
+from bisweep.tasks.modules.blame import blaming
+from bisweep.tasks.modules.learner import ModuleLearner
+from bisweep.tasks.modules.randomness import seeded
+from bisweep.tasks.modules.recipe import Recipe
+
+if TYPE_CHECKING:
+    from bisweep.tasks.modules.task import ModuleTask
+
+
+class NoModel(ObjectiveError):
+    """The task has no `predict`, and `outer` does not show what its model is."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """How the model's inputs go into a batch."""
+
+    example: Any
+    #: By name, the place of each input among the batch's tensors.
+    places: dict[str, int]
+    #: Whether the other tensors, such as labels, can be None. If not, the example's first row stands in.
+    omits: bool = True
+
+    def inputs(self, batch: Any) -> Tensor | dict[str, Tensor]:
+        found = {name: tensors_of(batch)[place] for name, place in self.places.items()}
+        return found if len(found) > 1 or isinstance(batch, Mapping) else next(iter(found.values()))
+
+    def batch(self, inputs: Tensor | Mapping[str, Tensor]) -> Any:
+        given = [inputs] if isinstance(inputs, Tensor) else [inputs[name] for name in self.places]
+        by_place, first = dict(zip(self.places.values(), given, strict=True)), given[0]
+
+        def stand_in(example: Tensor) -> Tensor | None:
+            rows = example[:1].expand(first.shape[0], *example.shape[1:]) if example.dim() else example
+            return None if self.omits else rows.to(first.device)
+
+        parts = enumerate(tensors_of(self.example))
+        return _with_tensors(
+            self.example, [by_place[at] if at in by_place else stand_in(x) for at, x in parts]
+        )
+
+
+class Model(nn.Module):
+    """Takes one tensor, or a dictionary of them."""
+
+    def __init__(self, recipe: Recipe, form: Form, refitted: nn.Module | None, modules: Any = None) -> None:
+        super().__init__()
+        self._made_from = recipe, form, refitted
+        self.v, theta = modules or recipe.modules()
+        self.theta = theta if refitted is None else refitted
+        self.eval()
+
+    def forward(self, inputs: Tensor | Mapping[str, Tensor]) -> Tensor:
+        recipe, form, _ = self._made_from
+        return _predict(recipe.task, self.v, self.theta, form.batch(inputs))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, self._made_from
+
+
+def saved_model(learner: ModuleLearner, row: int) -> Predictor:
+    task, networks, seed = learner.task, learner.bench.networks, learner.pack.seed
+    # Frozen weights that are outweighed by the trained ones are worth a model that loads without bisweep.
+    whole = sum(x.numel() for x in networks.frozen()) <= sum(x.numel() for x in networks.trainable.tensors)
+    with learner.modules(row) as (_, theta):
+        refitted = None if theta is networks.theta.module else deepcopy(theta).cpu()
+        recipe = Recipe.of(task, seed, networks, whole)
+    v, theta = modules = recipe.modules(networks)
+    theta = theta if refitted is None else refitted
+
+    reader = learner.bench.reader
+    example, other = (map_tensors(Tensor.cpu, reader.first("val2", rows)[0]) for rows in (3, 5))
+    with blaming(task.label("predict")), seeded(0):
+        if not task.overrides("predict"):
+            _check_that_v_comes_first(task, v, theta, example)
+        with torch.no_grad():
+            form = _find_form(task, v, theta, example, other)
+    return Predictor(Model(recipe, form, refitted, modules), form.inputs(example), exports=whole)
+
+
+def output_in_outer(task: "ModuleTask", v: nn.Module, theta: nn.Module, batch: Any) -> Tensor:
+    """What θ returns within `outer`; or v, if that is called on θ's output."""
+    outputs: list[Any] = []
+    after: list[Any] = []
+    with ExitStack() as hooks:
+        hooks.enter_context(theta.register_forward_hook(lambda _, given, output: outputs.append(output)))
+        hooks.enter_context(v.register_forward_hook(lambda _, given, output: after.append((given, output))))
+        try:
+            task.outer(v, theta, batch)
+        except Exception:
+            if not outputs:  # afterwards, it fails for lack of labels
+                raise
+    if len(outputs) != 1:
+        raise NoModel(f"{task.label('outer')} calls theta {len(outputs)} times")
+    output = next((made for given, made in after if any(x is outputs[0] for x in given)), outputs[0])
+    found = [output["logits"]] if isinstance(output, Mapping) and "logits" in output else tensors_of(output)
+    if not found or not found[0].dim():
+        raise NoModel(f"theta returns no row for each input within {task.label('outer')}")
+    return found[0]
+
+
+def _predict(task: "ModuleTask", v: nn.Module, theta: nn.Module, batch: Any) -> Tensor:
+    return task.predict(v, theta, task.features(v, map_tensors(Tensor.clone, batch)))
+
+
+def _check_that_v_comes_first(task: "ModuleTask", v: nn.Module, theta: nn.Module, batch: Any) -> None:
+    """If `outer` goes on to change the output with v, as in `theta(x) * v.scale`, that is not the model."""
+    losses: list[Tensor] = []
+
+    class Listening:
+        label = staticmethod(task.label)
+
+        @staticmethod
+        def outer(*arguments: Any) -> None:
+            losses.append(task.outer(*arguments))
+
+    parameters = [each for each in v.parameters() if each.requires_grad]
+    with torch.enable_grad():
+        output = output_in_outer(Listening, v, theta, task.features(v, map_tensors(Tensor.clone, batch)))  # type: ignore[arg-type]
+        if not (losses and output.requires_grad):
+            return
+        # With the output's own way to v cut, what is left of the gradient in v has bypassed it.
+        with output.register_hook(lambda gradient: gradient * 0):
+            bypassed = torch.autograd.grad(losses[0], parameters, allow_unused=True)
+        if not any(each is not None and each.any() for each in bypassed):
+            return
+        # A penalty on v bypasses it too, but is the same whatever θ returns.
+        with theta.register_forward_hook(lambda _, given, made: map_tensors(lambda x: x.detach() * 2, made)):
+            loss = task.outer(v, theta, task.features(v, map_tensors(Tensor.clone, batch)))
+        again = torch.autograd.grad(loss, parameters, allow_unused=True, materialize_grads=True)
+    if not all(a is None or torch.allclose(a, b) for a, b in zip(bypassed, again, strict=True)):
+        raise NoModel(f"{task.label('outer')} applies v after theta")
+
+
+def _find_form(task: "ModuleTask", v: nn.Module, theta: nn.Module, example: Any, other: Any) -> Form:
+    """An input is a tensor whose change would change the output."""
+    expected, expected_of_other = (_predict(task, v, theta, batch) for batch in (example, other))
+    if not isinstance(expected, Tensor):
+        raise ObjectiveError(f"{task.label('predict')} must return a tensor, not {type(expected).__name__}")
+
+    def gives(batch: Any, output: Tensor) -> bool:
+        try:
+            return torch.allclose(_predict(task, v, theta, batch), output, 1e-5, 1e-7, equal_nan=True)
+        except Exception:
+            return False
+
+    tensors, places = tensors_of(example), {}
+    is_flat = isinstance(example, Mapping) and len(tensors) == sum(
+        isinstance(x, Tensor) for x in example.values()
+    )
+    names = [key for key in example if isinstance(example[key], Tensor)] if is_flat else []
+    for place, tensor in enumerate(tensors):
+        stripes = (torch.arange(tensor.numel()) % 2).reshape(tensor.shape).to(tensor.dtype)
+        changes = (torch.zeros_like(tensor), torch.ones_like(tensor), stripes)
+        batches = (_with_tensors(example, [*tensors[:place], x, *tensors[place + 1 :]]) for x in changes)
+        if not all(gives(batch, expected) for batch in batches):
+            places[str(names[place]) if names else f"input_{place}"] = place
+    # A θ that is still zero ignores its input, which by custom comes first.
+    places = places or {str(names[0]) if names else "input_0": 0}
+    for form in (Form(example, places), Form(example, places, omits=False)) if tensors else ():
+        if gives(form.batch(form.inputs(other)), expected_of_other):
+            return form
+    raise NoModel(f"the output of {task.label('predict')} does not follow from the tensors of a batch")
+
+
+def _with_tensors(batch: Any, tensors: list[Any]) -> Any:
+    remaining = iter(tensors)
+    return map_tensors(lambda _: next(remaining), batch)
