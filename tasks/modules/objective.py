@@ -66,7 +66,7 @@ class ModuleObjective(Objective):
 
 
 class ModulePoint(Point):
-    """One chunk's graph is kept for the products to come. With several chunks, each product makes them anew."""
+    """One chunk's graph is kept for the products to come. Several chunks are run again for each product."""
 
     def __init__(self, objective: ModuleObjective, v: Tensor, theta: Tensor, needs: Needs) -> None:
         self._objective, self._needs = objective, needs
