@@ -145,7 +145,7 @@ class Graph:
     @contextmanager
     def _kernels(self, curved: bool) -> Iterator[None]:
         with ExitStack() as stack:
-            if curved:  # the fused attention kernels have no second derivative
+            if curved or self._stacked:  # fused attention has no second derivative, and no rule for vmap
                 stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             if self._theta.is_cuda and self._loss.networks.is_recurrent:
                 # cuDNN's have none either, and it would move the weights out of θ to pack them.
