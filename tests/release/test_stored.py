@@ -1,0 +1,130 @@
+"""What users stored with a release opens whole."""
+
+import csv
+import io
+import re
+import zlib
+
+import mlflow
+import pytest
+import torch
+from sklearn.datasets import load_digits
+
+from bisweep.orchestrator import Results
+from bisweep.orchestrator.report import write
+from bisweep.search_spaces import load_space
+from bisweep.tasks import TASKS
+
+FINISHED = ["finished", "default", "plugin", "table"]
+STOPPED = ["stopped-grid", "stopped-tpe", "stopped-plugin", "stopped-methods"]
+MARK = 1000  # seconds
+
+
+def curves(folder):
+    results = Results(folder)
+    return dict(zip((run.key for run in results.runs), results.curves(results.runs), strict=True))
+
+
+def seconds(folder):
+    return {run.key: run.seconds for run in Results(folder).runs}
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_finished_sweep_is_read_and_repeated_with_no_new_run(release, name, command, assert_holds):
+    expected = release.expected(name)
+    folder, spent = release.home / expected["folder"], seconds(expected["folder"])
+    assert Results(folder).complete
+    assert_holds(Results(folder).summary()["trials"], expected["result"]["trials"], rel=0)
+
+    result = command("sweep", *expected["arguments"], "--json").json
+    assert result["out"] == str(folder)
+    assert_holds(result, expected["result"], rel=0)
+    assert seconds(folder) == spent
+    client = mlflow.MlflowClient(result["tracking_uri"])
+    experiment = client.get_experiment_by_name(Results(folder).manifest.experiment)
+    assert len(client.search_runs([experiment.experiment_id])) == len(spent)
+
+
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_stopped_sweep_goes_on_from_its_checkpoints(release, name, command, assert_holds, shared_ray):
+    expected = release.expected(name)
+    folder = release.home / expected["folder"]
+    assert not Results(folder).complete
+    before = curves(folder)
+    # A checkpoint holds its run's clock, so a run that started again would lose this mark.
+    marked = [mark_clock(path) for path in list(folder.glob("storage/*/checkpoints/*/*.pt"))]
+
+    result = command("sweep", *expected["arguments"], "--workers", 1, "--json").json
+    assert_holds(result, expected["result"])
+    after = curves(folder)
+    assert {key: after[key][: len(curve)] for key, curve in before.items()} == before
+    resumed = [run for run in Results(folder).runs if run.key in marked and run.status == "finished"]
+    assert resumed and min(run.seconds for run in resumed) > MARK
+
+
+def mark_clock(path):
+    """Returns the key of the checkpoint's run."""
+    contents = torch.load(path, weights_only=True)
+    contents["clock"]["seconds"] += MARK
+    path.unlink()
+    torch.save(contents, buffer := io.BytesIO())
+    step = path.name.partition("-")[0]
+    path.with_name(f"{step}-{zlib.crc32(buffer.getvalue()):08x}.pt").write_bytes(buffer.getvalue())
+    return path.parent.name
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("finished", "stopped-plugin") else pytest.param(name, marks=pytest.mark.slow)
+        for name in FINISHED + STOPPED
+    ],
+)
+def test_it_reports_and_replaces_its_old_report(untouched, name):
+    expected = untouched.expected(name)
+    report = untouched.home / expected["folder"] / "report"
+    written = write(report.parent)
+    assert written[0] == report / "index.html"
+    assert ("unfinished" in written[0].read_text(encoding="utf-8").lower()) == (name in STOPPED)
+    assert not list(report.rglob("*.yours-*"))
+    for group, winner in expected["result"]["winners"].items():
+        assert group in (report / "tables/trials.csv").read_text(encoding="utf-8")
+        if name in FINISHED:
+            rows = csv.reader((report / "tables/results.csv").read_text(encoding="utf-8").splitlines())
+            figures = [float(cell) for row in rows for cell in row if re.fullmatch(r"\d+\.\d+", cell)]
+            assert pytest.approx(100 * winner["test"]["accuracy"]["mean"]) in figures
+
+
+@pytest.mark.parametrize("name", ["finished", "plugin"])
+def test_its_models_load_and_predict(release, name, command, monkeypatch):
+    result = command("sweep", *release.expected(name)["arguments"], "--json").json
+    if name == "plugin":
+        inputs, labels = TASKS["clouds"]().split("test", 0)
+    else:
+        pixels, digits = load_digits(return_X_y=True)
+        inputs, labels = torch.tensor(pixels, dtype=torch.float32), torch.tensor(digits)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", result["tracking_uri"])
+    registered = mlflow.MlflowClient().search_model_versions()
+    seeds = [seed for winner in result["winners"].values() for seed in winner["seeds"]]
+    assert len(registered) == len(seeds)
+    first = seeds[0]
+    accuracies = [
+        (mlflow.pytorch.load_model(uri)(inputs).argmax(dim=1) == labels).float().mean().item()
+        for uri in (first["model"], f"models:/{registered[0].name}/1")
+    ]
+    assert accuracies[0] == pytest.approx(first["test"]["accuracy"], abs=0.1)
+    assert accuracies[1] > 0.5
+
+
+def test_the_spaces_that_its_report_wrote_still_load(untouched):
+    task, winners = TASKS["cleaning-digits"], untouched.expected("finished")["result"]["winners"]
+    report = untouched.home / "finished/report"
+    for method, winner in winners.items():
+        defaults = task.configure(method)
+        whole, best = (
+            load_space(task, report / file).for_method(method, defaults, grid=True)
+            for file in ("space.toml", f"winners/{method}.toml")
+        )
+        (point,) = best.grid()
+        assert winner["settings"].items() <= best.settings(point).items()
+        assert whole.size() == 3
