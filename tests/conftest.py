@@ -31,6 +31,18 @@ torch.set_num_threads(1)
 gc.set_threshold(200_000)  # as the command does: torch, Ray and MLflow make a million lasting objects
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under pytest-xdist, tests that share a costly fixture go to one process, so that it is made once."""
+    for item in items:
+        if "undisturbed" in item.fixturenames or "cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("cluster"))
+        elif "digits_sweep" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("digits"))
+        elif not item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.xdist_group(str(item.path.relative_to(item.config.rootpath))))
+
+
 @pytest.fixture(scope="session")
 def shared_ray(shared_migrations):
     """One small Ray for this process. `sweep()`, `tune.run` and `command` use it, and leave it running.

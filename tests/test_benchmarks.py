@@ -37,7 +37,7 @@ def test_every_documented_benchmark_has_a_token_run():
     assert set(map(token_run, COMMANDS)) == set(TOKEN_RUNS)
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_benchmark_prints_its_figures(command, tmp_path, needs_data):
     shrinking, data, ending = TOKEN_RUNS[token_run(command)]

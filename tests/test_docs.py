@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -51,10 +52,13 @@ def test_the_example_space_loads(tmp_path):
 BRIEFLY = """set -e
 bisweep() {
   case "$*" in
-    ui*) ;;
-    sweep*--cost*) command bisweep "$@" --cost 20 --trials 2 --seeds 1 ;;
-    sweep*) command bisweep "$@" --steps 3 --trials 2 --seeds 1 ;;
-    *) command bisweep "$@" ;;
+    ui*) return ;;
+    sweep*--cost* | compare*) set -- "$@" --cost 20 --trials 2 --seeds 1 --workers 1 ;;
+    sweep*) set -- "$@" --steps 3 --trials 2 --seeds 1 --workers 1 ;;
+  esac
+  case "$*" in
+    *--plugin*) command bisweep "$@" ;;  # what it registers would stay in the tests' process
+    *) printf '%q ' "$PWD" "$@" >&$ASK; echo >&$ASK; read -r; cat "$PRINTED" ;;
   esac
 }
 export -f bisweep  # for scripts/reproduce
@@ -65,6 +69,24 @@ python() {
   esac
 }
 """
+
+
+def run_shell(code, folder, environment, command):
+    """The shell hands its `bisweep` commands to this process, which has torch, Ray and MLflow at hand."""
+    asked, ask = os.pipe()
+    printed = folder / ".printed"
+    environment = environment | {"ASK": str(ask), "PRINTED": str(printed)}
+    streams = {"stdin": subprocess.PIPE, "pass_fds": [ask], "bufsize": 0}
+    with subprocess.Popen(["bash", "-c", BRIEFLY + code], cwd=folder, env=environment, **streams) as shell:
+        os.close(ask)
+        with os.fdopen(asked) as requests:
+            for where, *arguments in map(shlex.split, requests):
+                with chdir(where):
+                    printed.write_text(command(*arguments).stdout)
+                shell.stdin.write(b"\n")
+    return shell.returncode
+
+
 DATA_NEEDED = {
     "continual.md": "continual-pmnist",
     "regularization.md": "regularization-20news",
@@ -78,16 +100,19 @@ RUN_ELSEWHERE = {"README.md", "cluster.md", "methods.md", "performance.md"}
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if page.name not in RUN_ELSEWHERE], ids=lambda page: page.name
 )
-def test_the_examples_run_in_order(page, tmp_path, needs_data):
+def test_the_examples_run_in_order(page, tmp_path, needs_data, command, shared_ray):
     if page.name in DATA_NEEDED:
         needs_data(TASKS[DATA_NEEDED[page.name]]())
     for folder in ("examples", "scripts"):
         (tmp_path / folder).symlink_to(CHECKOUT / folder)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for language, code in re.findall("```(sh|python)\n(.*?)```", page.read_text(), re.S):
-        command = ["bash", "-c", BRIEFLY + code] if language == "sh" else [sys.executable, "-c", code]
-        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert result.returncode == 0, f"{code}\n{result.stderr}"
+        if language == "sh":
+            assert run_shell(code, tmp_path, environment, command) == 0, code
+        else:
+            assert (
+                subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment).returncode == 0
+            ), code
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

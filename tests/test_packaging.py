@@ -1,18 +1,22 @@
-"""bisweep as users install it: from a wheel, and from a git URL."""
+"""bisweep as users install it: from a wheel, from an sdist and from a git URL."""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from bisweep.orchestrator import Results
+
 CHECKOUT = Path(__file__).parents[1]
 PACKAGES = ("labels", "methods", "orchestrator", "search_spaces", "tasks")
 OFFLINE = ("--quiet", "--no-deps", "--no-build-isolation", "--no-index")
+LITTER = shutil.ignore_patterns("__pycache__", "*.egg-info")
 
 
 def call(*command, **keywords):
@@ -25,47 +29,94 @@ def call(*command, **keywords):
 def source(tmp_path):
     """A copy, since building leaves files behind."""
     copy = tmp_path / "source"
-    for package in PACKAGES:
-        shutil.copytree(CHECKOUT / package, copy / package, ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copytree(CHECKOUT / "src", copy / "src", True, shutil.ignore_patterns("__pycache__", "*.egg-info"))
+    for folder in (*PACKAGES, "src"):
+        shutil.copytree(CHECKOUT / folder, copy / folder, symlinks=True, ignore=LITTER)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(CHECKOUT / name, copy)
     return copy
 
 
-def sweep_with(requirement, tmp_path):
-    """Installs it apart, and sweeps in a folder where a user's own tasks.py lies."""
+def as_it_is(source):
+    return source
+
+
+def without_links(source):
+    """As git checks it out on Windows: a link is a file that holds its target's name."""
+    for package in PACKAGES:
+        link = source / "src/bisweep" / package
+        link.unlink()
+        link.write_text(f"../../{package}")
+    return source
+
+
+def as_sdist(source):
+    call(sys.executable, "-c", "from setuptools.build_meta import *; build_sdist('dist')", cwd=source)
+    (sdist,) = source.glob("dist/*.tar.gz")
+    return sdist
+
+
+def build_wheel(project, folder):
+    call(sys.executable, "-m", "pip", "wheel", *OFFLINE, "--wheel-dir", folder, project)
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+def install(requirement, tmp_path):
+    """Installs it apart, and returns how to run in a folder where a user's own tasks.py lies."""
     site, home = tmp_path / "site", tmp_path / "home"
-    call(sys.executable, "-m", "pip", "install", *OFFLINE, "--target", site, requirement)
+    call(sys.executable, "-m", "pip", "install", *OFFLINE, "--no-compile", "--target", site, requirement)
     home.mkdir()
     (home / "tasks.py").write_text("raise SystemExit('shadowed')")
-    there = {
+    return {
         "cwd": home,
         "env": os.environ | {"PYTHONPATH": str(site), "BISWEEP_DATA": str(tmp_path / "data")},
     }
-    assert str(site) in call(sys.executable, "-c", "import bisweep.tasks as t; print(t.__file__)", **there)
-    flags = ("--space", "quick", "--methods", "bome", "--steps", 10, "--seeds", 1, "--no-controls", "--json")
-    result = json.loads(call(site / "bin/bisweep", "sweep", "cleaning-digits", *flags, **there))
-    assert result["winners"]["bome"]["test"]["accuracy"]["mean"] > 0.8
-    assert sorted(path.name for path in home.iterdir()) == ["sweeps", "tasks.py"]
+
+
+@pytest.mark.parametrize("form", [as_it_is, without_links, as_sdist])
+def test_the_wheel_holds_every_file_once(source, tmp_path, form):
+    files = [path.relative_to(source) for package in PACKAGES for path in (source / package).rglob("*")]
+    expected = [f"bisweep/{path}" for path in files if (source / path).is_file()]
+    expected += [f"bisweep/{path.name}" for path in source.glob("src/bisweep/*") if path.name not in PACKAGES]
+    with zipfile.ZipFile(build_wheel(form(source), tmp_path)) as wheel:
+        assert sorted(name for name in wheel.namelist() if ".dist-info/" not in name) == sorted(expected)
+
+
+def test_the_installed_command_runs_outside_the_checkout(source, tmp_path):
+    there = install(without_links(source), tmp_path)
+    where = "import importlib.util as util; print(util.find_spec('bisweep.tasks').origin)"
+    assert call(sys.executable, "-c", where, **there).startswith(str(tmp_path / "site"))
+    trial = call(tmp_path / "site/bin/bisweep", "run", "toy-minimax", "bome", "--steps", 3, "--json", **there)
+    assert json.loads(trial)["status"] == "finished"
+
+
+def run_the_readmes_sweep(requirement, tmp_path):
+    """Holds its winners to those of 0.1.0, and returns its folder."""
+    with tarfile.open(CHECKOUT / "tests/release/0.1.0/stored.tar.xz") as archive:
+        pinned = json.load(archive.extractfile("expected/default.json"))
+    there, released = install(requirement, tmp_path), pinned["result"]
+    result = json.loads(call(tmp_path / "site/bin/bisweep", "sweep", *pinned["arguments"], "--json", **there))
+    assert sorted(path.name for path in there["cwd"].iterdir()) == ["sweeps", "tasks.py"]
+    assert list(result["winners"]) == list(released["winners"])
+    for method, winner in result["winners"].items():
+        was = released["winners"][method]
+        best = pytest.approx(was["metrics"]["val2_loss"], rel=1e-4)
+        # BOME's best three differ only in η, and by no more than processors' rounding does.
+        level = [t for t in released["trials"] if t["method"] == method and t["metrics"]["val2_loss"] == best]
+        assert any(trial["settings"].items() <= winner["settings"].items() for trial in level)
+        assert winner["test"]["accuracy"] == pytest.approx(was["test"]["accuracy"], abs=0.005)
     return result["out"]
 
 
-def test_the_wheel_holds_every_file_and_runs_a_sweep(source, tmp_path):
-    files = {path for package in PACKAGES for path in (source / package).rglob("*") if path.is_file()}
-    call(sys.executable, "-m", "pip", "wheel", *OFFLINE, "--wheel-dir", tmp_path, source)
-    (wheel,) = tmp_path.glob("*.whl")
-    packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    assert packed == {f"bisweep/{path.relative_to(source)}" for path in files}
-    sweep_with(wheel, tmp_path)
+@pytest.mark.slow
+def test_the_readmes_sweep_from_a_wheel(source, tmp_path):
+    run_the_readmes_sweep(build_wheel(source, tmp_path), tmp_path)
 
 
 @pytest.mark.slow
-def test_an_install_from_git_runs_a_sweep_and_records_its_commit(source, tmp_path):
-    from bisweep.orchestrator import Results
-
+def test_the_readmes_sweep_from_a_git_url_records_its_commit(source, tmp_path):
     git = ("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com")
     for command in (("init",), ("add", "."), ("commit", "-m", "Everything")):
         call(*git, *command)
-    runs = Results(sweep_with(f"git+{source.as_uri()}", tmp_path)).runs
+    runs = Results(run_the_readmes_sweep(f"git+{source.as_uri()}", tmp_path)).runs
     assert {run.provenance["commit"] for run in runs} == {call(*git, "rev-parse", "HEAD").strip()}

@@ -104,7 +104,9 @@ class Network:
             "pyproject.toml",
         ):
             shutil.copy(PROJECT / name, checkout)
-        shutil.copytree(PROJECT / ".typing", checkout / ".typing", symlinks=True)
+        shutil.copytree(
+            PROJECT / "src", checkout / "src", True, shutil.ignore_patterns("__pycache__", "*.egg-info")
+        )
         subprocess.run(["chown", "-hR", f"{USER_ID}:{USER_ID}", checkout], check=True)
         commit = "git -c user.name=test -c user.email=test@example.org commit -qm test"
         laptop.run(f"mkdir .ssh; cd bisweep; git init -q; git add .; {commit}")

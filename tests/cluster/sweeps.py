@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
-from bisweep.orchestrator.record.results import Results
+from bisweep.orchestrator import Results
 
 from .processes import PATIENCE_SECONDS, Process
 

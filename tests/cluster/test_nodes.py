@@ -36,7 +36,9 @@ def kill_driver(sweep, cluster, draw):
     sweep.start()
 
 
-@pytest.mark.parametrize("blows", [3, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "blows", [pytest.param(3, marks=pytest.mark.slow), pytest.param(20, marks=pytest.mark.endurance)]
+)
 def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
     draw = random.Random(blows)
     kills = [(kill_worker, kill_node, kill_driver)[index % 3] for index in range(blows)]
@@ -67,7 +69,7 @@ def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
     assert shares == {("search", "0.25"), ("final", "1")}
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_a_run_that_kills_its_worker_fails_alone(make_sweep, cluster):
     grid = ["--set", "outer_lr=0.1", "--set", "theta_lr=0.01", "--set", "poison=0,1", "--set", "eta=0.1,0.5"]
     arguments = ["traced-toy", "--space", HERE / "space.toml", *grid, "--seeds", 1, "--workers", 1]
@@ -82,6 +84,7 @@ def test_a_run_that_kills_its_worker_fails_alone(make_sweep, cluster):
     assert_tracked_once(sweep)
 
 
+@pytest.mark.slow
 def test_the_wrong_token_is_refused(make_sweep, cluster):
     sweep = make_sweep(*TPE_WITH_PRUNING, "--address", cluster.address)
     sweep.start(RAY_AUTH_TOKEN="0" * 64).finish(expect=2)
@@ -89,7 +92,7 @@ def test_the_wrong_token_is_refused(make_sweep, cluster):
     assert not sweep.steps()
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_storage_that_a_node_does_not_share_is_named(make_sweep, cluster, tmp_path):
     own_disk = [*namespaces("--mount"), "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', tmp_path]
     cluster.add_node(*own_disk, cores=2)  # the only node that fits --threads 2

@@ -36,7 +36,7 @@ def test_it_listens_on_loopback_only(undisturbed):
     assert all(is_loopback(address.ip) for address in undisturbed.listeners), undisturbed.listeners
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_it_listens_on_loopback_only_where_there_is_a_route_out(make_sweep):
     prefix = namespaces("--net")
     network = """set -e; ip link set lo up; ip link add name near type veth peer name far
@@ -50,7 +50,7 @@ def test_it_listens_on_loopback_only_where_there_is_a_route_out(make_sweep):
     assert hosts and all(host != "*" and is_loopback(host) for host in hosts), listed
 
 
-@pytest.mark.parametrize("blow", ["ctrl-c", pytest.param("sigkill", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("blow", ["ctrl-c", pytest.param("sigkill", marks=pytest.mark.endurance)])
 def test_ray_ends_with_its_driver_and_the_same_command_goes_on(make_sweep, undisturbed, blow):
     sweep = make_sweep(*TPE_WITH_PRUNING, "--workers", 1, "--checkpoint-seconds", 0)
     sweep.hold_at(25)
@@ -74,6 +74,7 @@ def test_ray_ends_with_its_driver_and_the_same_command_goes_on(make_sweep, undis
     assert set(sweep.repeats()) <= {1}
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_a_clear_error_and_the_sweep_resumes(make_sweep, undisturbed):
     prefix = namespaces("--mount")
     sweep = make_sweep(*TPE_WITH_PRUNING, "--workers", 1, "--checkpoint-seconds", 0)

@@ -4,13 +4,12 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
-import sys
 
 import pytest
 import yaml
+from ray.autoscaler._private import util
 
-from bisweep.orchestrator.record.results import Results
+from bisweep.orchestrator import Results
 
 from .machines import PROJECT, Machine, Network
 from .processes import namespaces
@@ -85,14 +84,11 @@ def assert_services_are_private(head):
 @pytest.mark.parametrize("name", ["cluster.yaml", "cluster-lab.yaml"])
 def test_ray_finds_the_file_valid(name):
     config = yaml.safe_load((PROJECT / name).read_text())
-    # In another process: importing Ray fixes the address that it will listen on.
-    check = "import json, sys; from ray.autoscaler._private import util; "
-    check += "util.validate_config(util.prepare_config(json.load(sys.stdin)))"
-    subprocess.run([sys.executable, "-c", check], input=json.dumps(config), text=True, check=True)
+    util.validate_config(util.prepare_config(config))
     assert config["auth_mode"] == "token"
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_a_labs_machines(network):
     head, worker = Machine(network, "head", "172.31.0.2"), Machine(network, "worker", "172.31.0.3")
     user = User(network)
@@ -118,7 +114,7 @@ def test_a_labs_machines(network):
     assert results.manifest.experiment in user.experiments_through_a_tunnel()
     assert list((network.shared / "storage/artifacts").rglob("details.json"))
 
-    user.run("PYTHONPATH=.typing:$PYTHONPATH python3 -m bisweep.orchestrator report sweeps/toy")
+    user.run("PYTHONPATH=src:$PYTHONPATH python3 -m bisweep report sweeps/toy")
     assert "darts" in (results.folder / "report/index.html").read_text()
 
     user.on_head("bisweep-node stop")
@@ -127,7 +123,7 @@ def test_a_labs_machines(network):
     worker.run("while pgrep -x raylet; do sleep 1; done")
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_aws(network):
     network.start_cloud()
     user = User(network)

@@ -3,7 +3,7 @@ import pytest
 from .sweeps import assert_tracked_once
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_2000_configurations_are_tracked_and_selection_sees_them_all(make_sweep, tmp_path):
     # In five steps, the longest stride comes nearest: the winner is among the last runs to be made.
     space = tmp_path / "space.toml"

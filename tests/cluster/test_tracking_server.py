@@ -8,14 +8,16 @@ import numpy
 import pytest
 from sklearn.datasets import load_digits
 
-from bisweep.orchestrator.record.results import Results
+from bisweep.orchestrator import Results
 
 from .sweeps import assert_tracked_once
 
 STEPS = 30
 
 
-@pytest.mark.parametrize("seconds", [0, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "seconds", [pytest.param(0, marks=pytest.mark.slow), pytest.param(60, marks=pytest.mark.endurance)]
+)
 def test_an_outage_loses_no_point(make_sweep, mlflow_server, monkeypatch, tmp_path, seconds):
     """The server is away for the rest of the search, and for at least `seconds`."""
     space = tmp_path / "space.toml"

@@ -79,7 +79,7 @@ STOPPED = {
     "stopped-plugin": (f"{PLUGIN} --out stopped-plugin", _past_a_rung),
     "stopped-methods": (
         f"{TABLE} --space pairs.toml --methods {EVERY_METHOD} --steps 20 --prune"
-        " --set penalty.outer_lr=0.01,3 --out stopped-methods",
+        " --set penalty.outer_lr=3 --set penalty.inner_lr=0.001,0.01 --out stopped-methods",
         _past_a_rung,
     ),
 }
@@ -198,7 +198,8 @@ def main(only):
             record.write_text(json.dumps(kept))
     if only:
         return
-    (WORK / "expected/interface.json").write_text(json.dumps(interface()))
+    if not (record := records / "interface.json").exists():
+        record.write_text(json.dumps(interface()))
 
     (pinned := HERE / version("bisweep")).mkdir(exist_ok=True)
     with tarfile.open(pinned / "stored.tar.xz", "w:xz", preset=9) as archive:

@@ -85,7 +85,8 @@ def test_it_reports_and_replaces_its_old_report(untouched, name):
     report = untouched.home / expected["folder"] / "report"
     written = write(report.parent)
     assert written[0] == report / "index.html"
-    assert ("unfinished" in written[0].read_text(encoding="utf-8").lower()) == (name in STOPPED)
+    body = written[0].read_text(encoding="utf-8").partition("<body")[2]
+    assert ("unfinished" in body.lower()) == (name in STOPPED)
     assert not list(report.rglob("*.yours-*"))
     for group, winner in expected["result"]["winners"].items():
         assert group in (report / "tables/trials.csv").read_text(encoding="utf-8")
