@@ -68,15 +68,18 @@ def test_the_catalogue_keeps_its_entries_and_defaults(release, command):
             assert any(is_kept(found, entry) for found in listed[kind]), entry
 
 
-def is_kept(found, released):
-    """Lists may grow, and wording may change."""
+def is_kept(found, released, key=None):
+    """Lists may grow, limits may widen, and wording may change."""
+    if key == "description":
+        return isinstance(found, str)
+    if key in ("above", "at_least"):
+        return found is None or found <= released
+    if key in ("below", "at_most"):
+        return found is None or found >= released
     if isinstance(released, dict):
-        return all(
-            key in found and (key in ("summary", "description", "doc") or is_kept(found[key], value))
-            for key, value in released.items()
-        )
+        return found is not None and all(is_kept(found.get(key), released[key], key) for key in released)
     if isinstance(released, list):
-        return all(any(is_kept(each, value) for each in found) for value in released)
+        return all(any(is_kept(each, value) for each in found or ()) for value in released)
     return found == released
 
 

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -147,9 +146,9 @@ class Gap(Objective):
 @dataclass
 class GapPoint(Point):
     gap: torch.Tensor
-    value = cached_property(lambda self: dot(self.gap, self.gap))
-    grad_v = cached_property(lambda self: -2 * self.gap)
-    grad_theta = cached_property(lambda self: 2 * self.gap)
+    value = property(lambda self: dot(self.gap, self.gap))
+    grad_v = property(lambda self: -2 * self.gap)
+    grad_theta = property(lambda self: 2 * self.gap)
 
     def hvp(self, u):
         return 2 * u
