@@ -1,120 +1,145 @@
-"""A sweep from start to end."""
+"""A sweep from start to end: plan, check, open the folder, search, select, score on test."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import closing, redirect_stdout, suppress
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import joblib
-import optuna
-from pyarrow import fs
-
-from bisweep.errors import SweepStopped
-from bisweep.methods import UsageError
+from bisweep.errors import SweepStopped, note
 from bisweep.orchestrator.cli.console import announcement, make_console
-from bisweep.orchestrator.cli.progress import Progress, displayed
+from bisweep.orchestrator.cli.progress import Progress, WorkerOutput, displayed
 from bisweep.orchestrator.execution import cluster
-from bisweep.orchestrator.execution.queue import Dispatcher
-from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.execution.queue import JobQueue
+from bisweep.orchestrator.planning.continuation import continued, default_folder
+from bisweep.orchestrator.planning.options import Options, taking
 from bisweep.orchestrator.planning.plan import Plan, make_plan
-from bisweep.orchestrator.record import manifest as folder
-from bisweep.orchestrator.record.fairness import unequal_trials
+from bisweep.orchestrator.planning.plugins import plugin_folders
+from bisweep.orchestrator.planning.preflight import check_machine, tried_out
+from bisweep.orchestrator.record.caveats import unequal_trials
 from bisweep.orchestrator.record.ledger import Ledger
-from bisweep.orchestrator.record.results import Results
-from bisweep.orchestrator.record.trial import digest
-from bisweep.orchestrator.search import rounds as protocol
-from bisweep.orchestrator.search.selection import select
-from bisweep.orchestrator.tracking.store import (
-    QUIET_MLFLOW,
-    Store,
-    check_answers,
-    chosen_uri,
-    without_password,
+from bisweep.orchestrator.record.manifest import (
+    FORMAT,
+    MANIFEST,
+    RESULT,
+    Manifest,
+    check_ours,
+    locked,
+    write_json,
+    write_manifest,
 )
+from bisweep.orchestrator.record.results import Results
+from bisweep.orchestrator.record.trial import CurvePoint, Run, Update
+from bisweep.orchestrator.search import rounds
+from bisweep.orchestrator.search.selection import select
+from bisweep.orchestrator.search.study import open_journal, quiet_optuna
+from bisweep.orchestrator.tracking.recovery import repair
+from bisweep.orchestrator.tracking.store import Store, chosen_uri, quiet_mlflow, without_password
 from bisweep.orchestrator.tracking.tracker import Tracker
 from bisweep.orchestrator.training.checkpoints import Checkpoints, open_storage
+from bisweep.orchestrator.training.loop import Setup
 from bisweep.orchestrator.training.packing import Packer
-from bisweep.orchestrator.training.single import local_device
 
 
-def sweep(task: str, **options: Any) -> dict[str, Any]:
+@taking(Options)
+def sweep(task: str, options: Options) -> dict[str, Any]:
     """Search, select on validation 2, and score the winners on test; or resume doing so.
 
-    Takes the fields of `Options`, and returns what `bisweep sweep --json` prints.
+    The keywords are the flags of `bisweep sweep`, and the result is what `--json` prints. `sampler`, `pruner`
+    and `callbacks` are for Python alone.
     """
-    asked = Options(**options)
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    # Whatever a library or a plugin prints must not end up inside --json's output.
-    with cluster.environment(QUIET_MLFLOW), redirect_stdout(sys.stderr):
-        plan = make_plan(task, asked)
-        out = Path(asked.out or _default_folder(plan)).expanduser().resolve()
-        uri = chosen_uri(asked.tracking_uri)
-        manifest = _preflight(plan, asked, out, uri)
-        with folder.locked(out):
-            manifest = folder.reconcile(out, manifest)
-            with closing(
-                Ledger(out) if (out / folder.MANIFEST).exists() else _begin(out, manifest)
-            ) as ledger:
-                return _Sweep(plan, asked, Store(out, manifest, uri), ledger).run()
+    with quiet_libraries():
+        return Sweep.checked(make_plan(task, options), options).run()
 
 
-def _default_folder(plan: Plan) -> Path:
-    """The same command finds the same folder, and so resumes."""
-    return Path("sweeps") / f"{plan.task.name}-{plan.space}-{digest(plan.written())[:6]}"
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Whatever a library or a plugin prints must not end up inside --json's output."""
+    with quiet_mlflow(), quiet_optuna(), redirect_stdout(sys.stderr):
+        yield
 
 
-def _preflight(plan: Plan, options: Options, out: Path, uri: str | None) -> folder.Manifest:
-    """Every check that needs no writing."""
-    folder.check_ours(out)
-    cluster.check_reachable(options.address)
-    if not options.address:
-        local_device(options.device)
-        if options.threads > (cores := joblib.cpu_count()):
-            raise UsageError(f"--threads is {options.threads}, but this machine has {cores} cores")
-    if options.storage:
-        try:
-            filesystem, root = open_storage(options.storage)
-            filesystem.create_dir(root)
-        except (OSError, ValueError) as error:
-            raise UsageError(f"cannot use --storage {options.storage}: {error}") from None
-    checksum = plan.task.prepare()
-    if uri:
-        check_answers(uri)
-    command = options.command and without_password(options.command)
-    return folder.Manifest(
-        options.name or out.name, plan.written(), checksum, uri and without_password(uri), command
-    )
+@dataclass(frozen=True)
+class Sweep:
+    plan: Plan
+    options: Options
+    out: Path
+    #: As it would be for a new folder.
+    manifest: Manifest
+
+    @staticmethod
+    def checked(plan: Plan, options: Options, *, leave_out: bool = False) -> "Sweep":
+        """Makes every check that needs no writing. `leave_out` drops a method that cannot run on the task."""
+        out = Path(options.out or default_folder(plan)).expanduser().resolve()
+        check_ours(out)
+        check_machine(options)
+        checksum = plan.task.prepare()
+        plan, warnings = tried_out(plan, leave_out)
+        uri, command = (
+            each and without_password(each) for each in (chosen_uri(options.tracking_uri), options.command)
+        )
+        lasting = {f"task.{index}": warning for index, warning in enumerate(warnings)}
+        manifest = Manifest(
+            options.name or out.name,
+            plan.outline,
+            checksum,
+            uri,
+            command,
+            uuid.uuid4().hex,
+            lasting_warnings=lasting,
+        )
+        checked = Sweep(plan, options, out, manifest)
+        checked._continued()
+        return checked
+
+    def run(self, trials: Sequence[tuple[Run, list[CurvePoint]]] = ()) -> dict[str, Any]:
+        """`trials` were run elsewhere, and take the place of the search."""
+        with ExitStack() as stack:
+            if self.options.address:  # a cluster that is not there must leave no folder behind
+                stack.enter_context(cluster.connected(self.options))
+            stack.enter_context(locked(self.out))
+            manifest, notes = self._continued()
+            for text in notes:
+                note(text)
+            store = Store(self.out, manifest, chosen_uri(self.options.tracking_uri))
+            repairs = repair(store) if (self.out / MANIFEST).exists() else []
+            # The manifest comes first: it is what marks the folder as a sweep's.
+            write_manifest(self.out, manifest)
+            ledger = stack.enter_context(closing(Ledger(self.out)))
+            plan = replace(self.plan, outline=manifest.outline)
+            ledger.bring_up_to_date(plan.outline, plan.kinds())
+            if trials and not ledger.runs():
+                ledger.save([run for run, _ in trials], [Update(run.key, {}, curve) for run, curve in trials])
+            return _Work(plan, self.options, store, ledger, self.manifest.data_checksum).run(repairs)
+
+    def _continued(self) -> tuple[Manifest, list[str]]:
+        if not (self.out / MANIFEST).exists():
+            return self.manifest, []
+        return continued(self.out, self.manifest, self.plan, self.options.keep_results)
 
 
-def _begin(out: Path, manifest: folder.Manifest) -> Ledger:
-    # The manifest comes first: it is what marks the folder as a sweep's.
-    folder.write_manifest(out, manifest)
-    return Ledger(out)
-
-
-class _Sweep:
-    def __init__(self, plan: Plan, options: Options, store: Store, ledger: Ledger) -> None:
+class _Work:
+    def __init__(
+        self, plan: Plan, options: Options, store: Store, ledger: Ledger, data_checksum: str
+    ) -> None:
         self.plan = plan
         self.options = options
         self.store = store
         self.ledger = ledger
+        self.data_checksum = data_checksum
         self.tracker = Tracker(store, ledger)
+        self.console = make_console(stderr=True)
+        self.journal = open_journal(store.folder)
 
-    def run(self) -> dict[str, Any]:
-        out, console = self.store.folder, make_console(stderr=True)
-        (out / folder.RESULT).unlink(missing_ok=True)
-        folder.write_manifest(out, self.store.manifest)
-        self._retry_failures()
-        console.print(announcement(self.plan))
-        for warning in unequal_trials(self.store.manifest.plan):
-            console.print(f"warning: {warning}")
-        ended = sum(run.role == "search" and run.status != "unfinished" for run in self.ledger.runs())
-        console.print(f"Resuming {out}: {ended} are done" if self.ledger.runs() else f"Writing to {out}")
-
+    def run(self, repairs: list[str]) -> dict[str, Any]:
+        out = self.store.folder
+        self._announce(repairs)
         try:
-            with displayed(Progress(self.plan, self.ledger, self.tracker.delay), console):
+            with displayed(Progress(self.plan, self.ledger, self.tracker.delay), self.console):
                 if self._has_work():
+                    (out / RESULT).unlink(missing_ok=True)
                     self._train()
                 models = self.tracker.flush()
         except OSError as error:
@@ -122,66 +147,60 @@ class _Sweep:
         finally:
             self.tracker.close()
         summary = Results(out).summary(models)
-        summary["warnings"] += dict.fromkeys(self.tracker.warnings)
+        summary["warnings"] += dict.fromkeys(repairs + self.tracker.warnings)
         summary["tracking_uri"] = self.store.shown
-        folder.write_json(out / folder.RESULT, {"format": folder.FORMAT, **summary})
+        write_json(out / RESULT, {"format": FORMAT, **summary})
         return summary
 
-    def _retry_failures(self) -> None:
-        failed = [run for run in self.ledger.runs() if run.status == "failed"]
-        for run in failed:
-            run.status, run.error, run.stop_reason = "unfinished", "", ""
-        self.ledger.save(failed)
+    def _announce(self, repairs: list[str]) -> None:
+        out, runs = self.store.folder, self.ledger.runs()
+        self.console.print(announcement(self.plan))
+        for method, reason in self.plan.outline.left_out.items():
+            self.console.print(f"{method} is left out: {reason}")
+        for warning in repairs + unequal_trials(self.plan.outline):
+            self.console.print(f"warning: {warning}")
+        ended = sum(run.role == "search" and run.status != "unfinished" for run in runs)
+        self.console.print(f"Resuming {out}: {ended} are done" if runs else f"Writing to {out}")
 
     def _has_work(self) -> bool:
         """Without any, Ray need not start."""
-        return any(request.due for stages in self._phases() for stage in stages for request in stage)
+        return any(job.due() for stages in self._phases() for stage in stages for job in stage)
 
     def _train(self) -> None:
         plan, options = self.plan, self.options
         filesystem, root = open_storage(options.storage or str(self.store.folder / "storage"))
-        root = f"{root}/{self.store.manifest.id}"
-        checkpoints = Checkpoints(filesystem, root)
+        checkpoints = Checkpoints(filesystem, f"{root}/{self.store.manifest.id}")
         self.tracker.start()
         with cluster.connected(options) as environment:
             self.tracker.wait_until_open()
             # Ray must not be imported before `connected` has set its environment.
-            from bisweep.orchestrator.execution.tune_runner import schedule
-            from bisweep.orchestrator.execution.worker import Assignment
+            from bisweep.orchestrator.execution.tune_runner import run_jobs
 
             packer = Packer(plan.task, plan.kinds(), cluster.find_placement(options))
-            dispatcher = Dispatcher(self._phases(), self.ledger, packer, checkpoints, plan.task.criterion)
-            checksum, seconds = self.store.manifest.data_checksum, options.checkpoint_seconds
-            assignment = Assignment(
-                plan.task, plan.kinds(), plan.budget, checksum, checkpoints, seconds, environment
+            queue = JobQueue(self._phases(), self.ledger, packer, checkpoints, plan.task.criterion)
+            setup = Setup(
+                plan.task,
+                plan.kinds(),
+                plan.budget,
+                checkpoints=checkpoints,
+                checkpoint_seconds=options.checkpoint_seconds,
+                data_checksum=self.data_checksum,
+                environment=environment,
+                import_folders=plugin_folders(),
             )
-            if not dispatcher.finished:
-                schedule(dispatcher, assignment, options, filesystem, root)
-        if not dispatcher.finished:
+            if not queue.finished:
+                run_jobs(queue, setup, options, WorkerOutput(self.store.folder, self.console).show)
+        if not queue.finished:
             raise SweepStopped("Tune ended with work still to do")
-        self._tidy(filesystem, root)
-
-    def _phases(self) -> Iterator[list[protocol.Stage]]:
-        yield [protocol.search(self.plan, group, self.ledger) for group in self.plan.groups]
-
-        task, runs = self.plan.task, self.ledger.runs()
-        winners = select(runs, self.tracker.scores(task.criterion), task.maximise)
-        changed = []
-        for run in runs:
-            chosen = winners.get(run.group)
-            if run.winner != bool(chosen and chosen.settings == run.settings):
-                run.winner = not run.winner
-                changed.append(run)
-        self.ledger.save(changed)
-        yield [
-            protocol.finals(
-                self.plan, [winners[name] for name in self.plan.groups if name in winners], self.ledger
-            )
-        ]
-
-    def _tidy(self, filesystem: fs.FileSystem, root: str) -> None:
-        """Checkpoints are of no more use, unless a failed run may be tried again."""
+        # Checkpoints are of no more use, unless a failed run may be tried again.
         if not any(run.status == "failed" for run in self.ledger.runs()):
             with suppress(OSError):
-                filesystem.delete_dir(root)
+                filesystem.delete_dir(checkpoints.root)
                 (self.store.folder / "storage").rmdir()
+
+    def _phases(self) -> Iterator[list[rounds.Stage]]:
+        plan, ledger = self.plan, self.ledger
+        yield [rounds.search(plan, group, ledger, self.journal, self.options) for group in plan.spaces]
+        winners = select(ledger.runs(), self.tracker.scores(plan.task.criterion), plan.outline)
+        ledger.mark_winners(winners)
+        yield [rounds.finals(plan, [winners[group] for group in plan.spaces if group in winners], ledger)]

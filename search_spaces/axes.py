@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from bisweep.errors import UnknownName, UsageError
@@ -34,22 +34,33 @@ class Range:
     log: bool = False
     #: How many evenly spaced values a grid takes. TPE and random search use the whole range.
     points: int | None = None
+    #: Whether a search may move its ends when the best trials lie there.
+    widen: bool = False
 
     def fitted(self, spec: Spec) -> "Range":
-        return Range(spec.check(self.low), spec.check(self.high), self.log, self.points)  # type: ignore[arg-type]
+        return replace(self, low=spec.check(self.low), high=spec.check(self.high))  # type: ignore[arg-type]
 
     def spaced(self, spec: Spec) -> Choices:
         if self.points is None:
             raise UsageError("a grid needs `points` in a range; or search it with --search tpe or random")
-        low, high = (math.log(self.low), math.log(self.high)) if self.log else (self.low, self.high)
-        values = [low + (high - low) * index / (self.points - 1) for index in range(self.points)]
-        values = [math.exp(value) for value in values] if self.log else values
+        values = [self.at(index / (self.points - 1)) for index in range(self.points)]
         return Choices(tuple(round(value) if spec.kind is int else tidy(value) for value in values)).fitted(
             spec
         )
 
     def written(self) -> Any:
-        return {key: value for key, value in asdict(self).items() if value is not None}
+        return {key: value for key, value in asdict(self).items() if value or key not in ("points", "widen")}
+
+    def place(self, value: float) -> float:
+        """From 0 at the low end to 1 at the high end."""
+        scale = math.log if self.log else float
+        return (scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low))
+
+    def at(self, place: float) -> float:
+        """The inverse of `place`."""
+        if self.log:
+            return math.exp((1 - place) * math.log(self.low) + place * math.log(self.high))
+        return self.low + (self.high - self.low) * place
 
 
 @dataclass(frozen=True)
@@ -80,8 +91,7 @@ def parse_axis(written: Any) -> Axis:
     return _parse_range(written)
 
 
-def is_varied(written: Any) -> bool:
-    axis = parse_axis(written)
+def is_varied(axis: Axis) -> bool:
     return isinstance(axis, Range) or len(axis.values) > 1
 
 
@@ -106,9 +116,11 @@ def _parse_multiple(written: Mapping[str, Any]) -> Multiple:
 
 
 def _parse_range(written: Mapping[str, Any]) -> Range:
-    _check_keys(written, {"low", "high"}, {"log", "points"})
-    log = bool(Spec("log", bool, None).check(written.get("log", False)))
+    _check_keys(written, {"low", "high"}, {"log", "points", "widen"})
+    log, widen = (bool(Spec(key, bool, None).check(written.get(key, False))) for key in ("log", "widen"))
+    if widen and not log:
+        raise UsageError("only a range with `log = true` can widen")
     low = float(Spec("low", float, None, bounds={"above": 0} if log else {}).check(written["low"]))
     high = float(Spec("high", float, None, bounds={"above": low}).check(written["high"]))
     count = Spec("points", int, None, bounds={"at_least": 2, "at_most": MAX_POINTS})
-    return Range(low, high, log, int(count.check(written["points"])) if "points" in written else None)
+    return Range(low, high, log, int(count.check(written["points"])) if "points" in written else None, widen)

@@ -1,11 +1,13 @@
 """Reads search spaces from TOML: the built-in ones by name, and a user's by path."""
 
+import reprlib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from bisweep.errors import UnknownName, UsageError
+from bisweep.limits import SWEEP_LIMITS
 from bisweep.search_spaces.axes import Multiple, parse_axis
 from bisweep.search_spaces.space import DEFAULT, Entry, Space, blaming
 from bisweep.settings import Spec
@@ -18,9 +20,9 @@ _SCALARS = {
     "format": Spec("format", int, None, bounds={"at_least": 1}),
     "description": Spec("description", str, None),
     "base": Spec("base", str, None),
-    "steps": Spec("steps", int, None, bounds={"at_least": 1}),
-    "seeds": Spec("seeds", int, None, bounds={"at_least": 0}),
     "by": Spec("by", str, None),
+    "auto": Spec("auto", bool, None),
+    **SWEEP_LIMITS,
 }
 _KEYS = (*_SCALARS, "methods", "task", "shared", "method")
 
@@ -48,6 +50,8 @@ def _read(task: type[Task], path: Path) -> Space:
         raise UsageError(f"cannot read the search space {path}: {error.strerror}") from None
     except ValueError as error:
         raise UsageError(f"{path} is not TOML in UTF-8: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{path} nests its brackets too deeply") from None
     if not document:
         raise UsageError(f"the search space {path} is empty")
 
@@ -62,6 +66,8 @@ def _read(task: type[Task], path: Path) -> Space:
             raise (
                 UsageError(f"{key} belongs under [shared]") if is_setting else UnknownName("key", key, _KEYS)
             )
+        if "steps" in scalars and "cost" in scalars:
+            raise UsageError("give steps or cost, not both")
         base = scalars.pop("base", None)
         space = Space(
             path.stem,
@@ -86,13 +92,13 @@ def _base_path(task: type[Task], base: str) -> Path:
 def _table(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     table = parent.get(key, {})
     if not isinstance(table, Mapping):
-        raise UsageError(f"{key} must be a table, not {table!r}")
+        raise UsageError(f"{key} must be a table, not {reprlib.repr(table)}")
     return table
 
 
 def _method_names(task: type[Task], names: Any) -> list[str]:
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise UsageError(f"methods must be a list of names, not {names!r}")
+        raise UsageError(f"methods must be a list of names, not {reprlib.repr(names)}")
     with blaming("methods"):
         for name in names:
             task.method(name)

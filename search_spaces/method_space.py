@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
+from bisweep.limits import MOST_CONFIGURATIONS
 from bisweep.methods import Settings, UsageError
 from bisweep.search_spaces.axes import Axis, Choices, Multiple, Range, tidy
 from bisweep.settings import Value
@@ -24,7 +25,7 @@ class MethodSpace:
 
     def size(self) -> float:
         """The number of points; infinite with a range of floats."""
-        return math.prod(self._length(name, axis) for name, axis in self.axes.items())
+        return math.prod(float(self._length(name, axis)) for name, axis in self.axes.items())
 
     def grid(self) -> Iterator[Proposal]:
         """Every point; of a range, only the two ends."""
@@ -33,12 +34,22 @@ class MethodSpace:
         ]
         return (dict(zip(self.axes, point, strict=True)) for point in product(*columns))
 
+    def corners(self) -> Iterator[Proposal]:
+        """The points at which every number is at its least or its most."""
+        ends = {
+            name: axis
+            if isinstance(axis, Range)
+            else replace(axis, values=tuple({min(axis.values): 0, max(axis.values): 0}))  # type: ignore[arg-type]
+            for name, axis in self.axes.items()
+        }
+        return replace(self, axes=ends).grid()
+
     def settings(self, proposal: Proposal) -> dict[str, Value]:
         """The complete and checked settings of one point."""
         values: dict[str, Any] = {**self.defaults.values(), **proposal}
         for name, multiple in self._multiples():
-            values[name] = tidy(proposal[name] * values[multiple.of])
-            if self.defaults.spec(name).kind is int:
+            values[name] = tidy(proposal[name] * float(values[multiple.of]))
+            if self.defaults.spec(name).kind is int and math.isfinite(values[name]):
                 values[name] = math.ceil(values[name])
         return self.defaults.create(values).values()
 
@@ -55,7 +66,7 @@ class MethodSpace:
             part = replace(self, axes={**self.axes, name: replace(axis, values=single)})
             label = show(value)
             if isinstance(axis, Multiple):
-                reached = {part.settings(point)[name] for point in part.grid()}
+                reached = {part.settings(point)[name] for point in islice(part.grid(), MOST_CONFIGURATIONS)}
                 label = show(reached.pop()) if len(reached) == 1 else f"{label}*{axis.of}"
             parts[f"{self.method}[{name}={label}]"] = part
         return parts

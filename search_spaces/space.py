@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bisweep.methods import Settings, UsageError
+from bisweep.search_spaces.auto import auto_axes
 from bisweep.search_spaces.axes import Axis, Choices, Multiple, Range, tidy
 from bisweep.search_spaces.method_space import MethodSpace
 from bisweep.settings import Value
@@ -41,6 +42,10 @@ class Space:
     task: Mapping[str, Value] = field(default_factory=dict)
     shared: Mapping[str, Entry] = field(default_factory=dict)
     by_method: Mapping[str, Mapping[str, Entry]] = field(default_factory=dict)
+    cost: float | None = None
+    trials: int | None = None
+    #: Whether a setting with no axis here is searched as it declares, and the best trials are confirmed.
+    auto: bool | None = None
 
     def over(self, base: "Space") -> "Space":
         """This space, with `base` supplying whatever it leaves out."""
@@ -53,7 +58,10 @@ class Space:
         return replace(
             self,
             methods=self.methods or base.methods,
-            steps=self.steps or base.steps,
+            steps=self.steps or (None if self.cost else base.steps),
+            cost=self.cost or (None if self.steps else base.cost),
+            trials=self.trials or base.trials,
+            auto=base.auto if self.auto is None else self.auto,
             seeds=base.seeds if self.seeds is None else self.seeds,
             by=self.by or base.by,
             task={**base.task, **self.task},
@@ -75,12 +83,17 @@ class Space:
 
     def needs_sampling(self, method: str, defaults: Settings) -> bool:
         axes = (entry.axis for entry in self.entries(method, defaults).values())
-        return any(isinstance(axis, Range) and axis.points is None for axis in axes)
+        return bool(self.auto) or any(isinstance(axis, Range) and axis.points is None for axis in axes)
 
-    def for_method(self, method: str, defaults: Settings, *, grid: bool) -> MethodSpace:
+    def for_method(
+        self, method: str, defaults: Settings, *, grid: bool, cost: float | None = None
+    ) -> MethodSpace:
         """The method's axes, checked against its settings. For a `grid`, ranges become lists."""
+        with blaming(method):
+            declared = auto_axes(defaults, cost) if self.auto else {}
+        entries = {name: Entry(axis, f"{method}'s search of {name}") for name, axis in declared.items()}
         axes = {}
-        for name, entry in sorted(self.entries(method, defaults).items()):
+        for name, entry in sorted((entries | self.entries(method, defaults)).items()):
             with blaming(entry.origin):
                 axes[name] = _fit(entry.axis, name, defaults, grid)
         return MethodSpace(method, defaults, axes)

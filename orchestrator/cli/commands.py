@@ -4,16 +4,17 @@ import json
 import shlex
 import signal
 import sys
+import textwrap
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import fields
-from datetime import timedelta
 from typing import Any
 
 from bisweep.orchestrator.cli.console import (
     announcement,
     assignments,
+    duration,
     figure,
     make_console,
     make_table,
@@ -22,7 +23,7 @@ from bisweep.orchestrator.cli.console import (
 )
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.overrides import parse_assignments
-from bisweep.orchestrator.planning.plan import make_plan
+from bisweep.orchestrator.planning.plan import Plan, make_plan
 from bisweep.orchestrator.planning.plugins import load_plugins
 
 
@@ -66,46 +67,74 @@ def run_one(arguments: Namespace) -> int:
 
 
 def sweep_options(arguments: Namespace) -> dict[str, Any]:
-    options = {each.name: getattr(arguments, each.name) for each in fields(Options)}
+    options = {each.name: getattr(arguments, each.name) for each in fields(Options) if each.metadata}
     return options | {"settings": parse_assignments(arguments.settings), "command": arguments.command_line}
 
 
 def run_sweep(arguments: Namespace) -> int:
     options = sweep_options(arguments)
     if arguments.dry_run:
-        return _dry_run(arguments, Options(**options))
+        with redirect_stdout(sys.stderr):
+            found = _dry_run(make_plan(arguments.task, Options(**options)), Options(**options))
+        return _print_json(found) if arguments.json else _print_estimate(found)
 
     from bisweep.orchestrator.driver import sweep
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as on Ctrl-C
     summary = sweep(arguments.task, **options)
-    errors = make_console(stderr=True)
+    errors, out = make_console(stderr=True), shlex.quote(summary["out"])
     print_summary(summary, errors if arguments.json else make_console())
     print_problems(summary, errors)
-    out = shlex.quote(summary["out"])
     errors.print(f"Next: bisweep report {out}\n      bisweep ui {out}")
     if arguments.json:
         _print_json(summary)
+    return _exit_status(summary)
+
+
+def run_comparison(arguments: Namespace) -> int:
+    from bisweep.orchestrator.comparison import compare, plans_of
+
+    options = sweep_options(arguments)
+    if arguments.dry_run:
+        with redirect_stdout(sys.stderr):
+            plans = plans_of(arguments.task, Options(**options))
+            found = {task: _dry_run(plan, Options(**options)) for task, plan in plans.items()}
+        return _print_json({"tasks": found}) if arguments.json else max(map(_print_estimate, found.values()))
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    result = compare(arguments.task, **options)
+    errors = make_console(stderr=True)
+    console = errors if arguments.json else make_console()
+    console.print(textwrap.fill(result["verdict"], min(console.width, 100)))
+    for task, summary in result["tasks"].items():
+        console.print(f"\n{task}")
+        print_summary(summary, console, order=[each["method"] for each in result["ranking"]])
+        print_problems(summary, errors)
+    errors.print(f"\nThe report is {result['report']}")
+    if arguments.json:
+        _print_json(result)
+    return max(map(_exit_status, result["tasks"].values()))
+
+
+def _exit_status(summary: dict[str, Any]) -> int:
     return int(bool(summary["failures"]) or not any(summary["winners"].values()))
 
 
-def _dry_run(arguments: Namespace, options: Options) -> int:
+def _dry_run(plan: Plan, options: Options) -> dict[str, Any]:
     from bisweep.orchestrator.planning.dry_run import estimate
 
-    with redirect_stdout(sys.stderr):
-        plan = make_plan(arguments.task, options)
-        print(announcement(plan))
-        found = estimate(plan, options)
-    if arguments.json:
-        return _print_json(found)
+    print(announcement(plan))
+    return estimate(plan, options)
+
+
+def _print_estimate(found: dict[str, Any]) -> int:
     for configuration in found["configurations"]:
         print(configuration["group"], assignments(configuration["settings"]))
     if unknown := found["trials"] - len(found["configurations"]):
-        print(f"... and {unknown} more, which TPE will choose from these results")
+        print(f"... and {unknown} more, which the sampler will choose from these results")
     print(
-        f"Estimate for this machine's {found['workers']} workers: "
-        f"{timedelta(seconds=round(found['seconds']))} of training, "
-        f"and {found['memory_bytes'] / 2**30:.1f} GiB"
+        f"Estimate for {found['task']} on this machine's {found['workers']} workers: "
+        f"{duration(found['seconds'])} of training, and {found['memory_bytes'] / 2**30:.1f} GiB"
     )
     return 0
 
@@ -136,6 +165,7 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "list": list_everything,
     "run": run_one,
     "sweep": run_sweep,
+    "compare": run_comparison,
     "report": write_report,
     "ui": serve_ui,
 }

@@ -1,7 +1,7 @@
 """What the commands print for people. Users' names are printed as text, never read as markup."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -36,22 +36,28 @@ def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4g}"
 
 
+def duration(seconds: float) -> str:
+    minutes = round(seconds) // 60
+    return f"{minutes // 60}:{minutes % 60:02}:{round(seconds) % 60:02}"
+
+
 def announcement(plan: Plan) -> str:
-    counts = ", ".join(f"{name} {plan.trials_of(name)}" for name in plan.groups)
-    length = "one pass each" if plan.task.is_stream else f"{plan.budget} each"
+    outline = plan.outline
+    counts = ", ".join(f"{name} {group.trials}" for name, group in outline.groups.items())
     return (
-        f"{plan.task.name}: {plan.configurations()} configurations ({counts}), {length}, "
-        f"{plan.search} search, {'pruned' if plan.prune else 'not pruned'}; "
-        f"winners run on {plan.seeds} seed{'s' * (plan.seeds != 1)}"
+        f"{outline.task}: {plan.configurations()} configurations ({counts}), "
+        f"{outline.budget or 'one pass'} each, "
+        f"{outline.sampler or outline.search} search, {'pruned' if outline.prune else 'not pruned'}; "
+        f"winners run on {outline.seeds} seed{'s' * (outline.seeds != 1)}"
     )
 
 
-def print_summary(summary: Mapping[str, Any], console: Console) -> None:
+def print_summary(summary: Mapping[str, Any], console: Console, order: Sequence[str] = ()) -> None:
     entries = {**summary["winners"], **summary["controls"]}
     scores = list(dict.fromkeys(name for entry in entries.values() if entry for name in entry["test"]))
     table = make_table("", summary["criterion"], *(f"test {name}" for name in scores), "seeds", "settings")
-    for name, winner in summary["winners"].items():
-        if winner is None:
+    for name in dict.fromkeys([*(name for name in order if name in summary["winners"]), *summary["winners"]]):
+        if (winner := summary["winners"][name]) is None:
             table.add_row(name, "no trial finished")
         else:
             table.add_row(
@@ -98,5 +104,5 @@ def _chosen(winner: Mapping[str, Any], trials: list[dict[str, Any]], group: str)
         if any(rival[name] != value for rival in rivals)
     }
     return assignments(
-        {name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in varied.items()}
+        {name: float(f"{value:.3g}") if isinstance(value, float) else value for name, value in varied.items()}
     )

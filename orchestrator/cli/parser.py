@@ -4,11 +4,15 @@ import argparse
 import gc
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
+import bisweep
+from bisweep.errors import SweepStopped, UsageError
 from bisweep.labels import command as clean
+from bisweep.orchestrator.planning.options import Options, names_in
 
 INTERRUPTED = 130
 
@@ -26,19 +30,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     arguments = parser().parse_args(argv)
     arguments.command_line = shlex.join(["bisweep", *argv])
-    resume = " Run the same command again to go on." if arguments.command == "sweep" else ""
-
-    from bisweep.errors import SweepStopped
-    from bisweep.methods import UsageError
-    from bisweep.orchestrator.cli.commands import COMMANDS
-
+    resume = " Run the same command again to go on." if arguments.command in ("sweep", "compare") else ""
     try:
+        from bisweep.orchestrator.cli.commands import COMMANDS
+
         return {**COMMANDS, "clean": clean.run}[arguments.command](arguments)
     except UsageError as error:
         print(f"bisweep: {error}", file=sys.stderr)
         return 2
     except SweepStopped as error:
-        print(f"bisweep: {error}\nNothing is lost.{resume}", file=sys.stderr)
+        print(f"bisweep: {error}\nWhat was saved so far is kept.{resume}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print(f"\nbisweep: interrupted.{resume}", file=sys.stderr)
@@ -47,21 +48,33 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(prog="bisweep", description="Compare bilevel optimisation methods fairly.")
+    root.add_argument("--version", action="version", version=f"bisweep {bisweep.__version__}")
     root.set_defaults(command_line=None)
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    _add_common(command("list", "show the tasks, the methods with their settings, and the search spaces"))
+    for name, subject, summary in (
+        ("compare", "TASK[,TASK…]", "tune every method alike, rank them, and write the report"),
+        ("sweep", "TASK", "search, select on validation 2, and score the winners on test"),
+    ):
+        searching = command(name, summary)
+        searching.add_argument("task", metavar=subject)
+        searching.add_argument(
+            "--dry-run", action="store_true", help="print the configurations and an estimate, and stop"
+        )
+        _add_options(searching, [each.name for each in fields(Options)])
 
     run = command("run", "run one configuration in this process")
     run.add_argument("task", metavar="TASK")
     run.add_argument("method", metavar="METHOD")
     run.add_argument("--seed", type=int, default=0, metavar="S")
-    _add_training(run, "NAME=VALUE", "a setting of the method; task.NAME for one of the task")
+    _add_options(run, ("settings", "steps", "cost", "device", "plugins"))
 
-    _add_sweep(command("sweep", "search, select on validation 2, and score the winners on test"))
+    _add_options(
+        command("list", "show the tasks, the methods with their settings, and the search spaces"), ["plugins"]
+    )
 
     report = command("report", "write DIR/report/: a page, figures and tables")
     report.add_argument("folder", type=Path, metavar="DIR")
@@ -75,73 +88,18 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
-def _add_common(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--plugin",
-        dest="plugins",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="your own methods or tasks",
-    )
-    add("--json", action="store_true", help="print one JSON value on standard output")
-
-
-def _add_training(parser: argparse.ArgumentParser, set_form: str, set_help: str) -> None:
-    add = parser.add_argument
-    add("--set", dest="settings", action="append", default=[], metavar=set_form, help=set_help)
-    add("--steps", type=int, metavar="N", help="outer steps for each configuration (default: the space's)")
-    add("--cost", type=float, metavar="PASSES", help="budget by oracle cost instead, in passes over train")
-    add("--device", default="auto", choices=("auto", "cpu", "cuda"))
-    _add_common(parser)
-
-
-def _add_sweep(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("task", metavar="TASK")
-    add("--methods", type=_names, metavar="A,B", help="default: the space's")
-    add(
-        "--space",
-        default="paper",
-        metavar="NAME|FILE",
-        help="a built-in space or a TOML file (default: paper)",
-    )
-    _add_training(
-        parser, "NAME=V1,V2", "replace an axis; METHOD.NAME for one method's, task.NAME for the task"
-    )
-    add("--seeds", type=int, metavar="N", help="seeds for each winner and control; 0 leaves test unopened")
-    add("--search", choices=("grid", "tpe", "random"), help="default: grid, or tpe if the space has ranges")
-    add("--trials", type=int, metavar="N", help="the same number of trials for every method")
-    add("--prune", action=argparse.BooleanOptionalAction, help="stop poor trials early (default: where safe)")
-    add("--by", metavar="SETTING", help="a winner for each value of this setting")
-    add("--no-controls", dest="controls", action="store_false", help="skip the controls")
-    add("--dry-run", action="store_true", help="print the configurations and an estimate, and stop")
-
-    add = parser.add_argument_group("where it runs").add_argument
-    add(
-        "--out",
-        metavar="DIR",
-        help="the sweep's folder; the same command resumes it (default: under sweeps/)",
-    )
-    add("--name", help="its name in MLflow and in the report (default: the folder's)")
-    add("--tracking-uri", metavar="URI", help="default: $MLFLOW_TRACKING_URI, else DIR/mlflow.db")
-    add("--address", metavar="RAY", help="join this Ray cluster: auto, or HOST:PORT")
-    add(
-        "--storage",
-        metavar="URI",
-        help="for checkpoints, where every node can reach it (default: DIR/storage)",
-    )
-    add("--workers", type=int, metavar="N", help="the most packs at once (default: all cores or GPUs)")
-    add("--threads", type=int, default=1, metavar="N", help="cores for each pack (default: 1)")
-    add(
-        "--checkpoint-seconds",
-        type=float,
-        default=60.0,
-        metavar="S",
-        help="between checkpoints (default: 60)",
-    )
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
+def _add_options(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
+    for each in (each for each in fields(Options) if each.metadata and each.name in names):
+        about, spec = each.metadata, each.metadata["spec"]
+        how: dict[str, Any] = {"default": None if each.default is MISSING else each.default}
+        if about["flag"]:  # given once for each value
+            how = {"action": "append", "default": [], "metavar": about["shown_as"]}
+        elif about["shown_as"]:
+            kind = names_in if each.name == "methods" else spec.kind if spec else str
+            how |= {"type": kind, "metavar": about["shown_as"]}
+        else:
+            how["action"] = "store_true" if each.default is False else argparse.BooleanOptionalAction
+        parser.add_argument(
+            about["flag"] or f"--{each.name.replace('_', '-')}", dest=each.name, help=about["about"], **how
+        )
+    parser.add_argument("--json", action="store_true", help="print one JSON value on standard output")

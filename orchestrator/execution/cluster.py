@@ -5,15 +5,17 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 
 from bisweep.allocator import ALLOCATOR_ENVIRONMENT
+from bisweep.environment import environment
 from bisweep.errors import SweepStopped
 from bisweep.methods import UsageError
 from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.record.fingerprint import users_modules
 from bisweep.orchestrator.training.packing import Placement
 
 OBJECT_STORE_BYTES = 256 * 2**20
@@ -24,6 +26,9 @@ _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+#: A user's own values of these win.
+_TUNE_DEFAULTS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # the ledger is the record, so Tune's snapshots are never read
@@ -40,31 +45,12 @@ _LOCAL = {
 _NO_PLAIN_HTTP = {"all_proxy": "none://none", "no_proxy": "localhost,127.0.0.1", "http_proxy": ""}
 
 
-def set_environment(values: Mapping[str, str | None]) -> None:
-    for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
-
-
-@contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    set_environment(values)
-    try:
-        yield
-    finally:
-        set_environment(before)
-
-
 @contextmanager
 def connected(options: Options) -> Iterator[dict[str, str | None]]:
     """Yields the environment that workers must restore. A caller's own Ray is used, and left running."""
     pending = PENDING_ON_A_CLUSTER if options.address else options.workers or os.cpu_count() or 1
-    with environment(
-        _QUIET | ({} if options.address else _LOCAL) | {"TUNE_MAX_PENDING_TRIALS_PG": str(pending)}
-    ):
+    defaults = _TUNE_DEFAULTS | {"TUNE_MAX_PENDING_TRIALS_PG": str(pending)}
+    with environment(_QUIET | ({} if options.address else _LOCAL), defaults):
         import ray
 
         if ray.is_initialized():
@@ -125,6 +111,20 @@ def check_reachable(address: str | None) -> None:
         socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
     except (OSError, OverflowError) as error:
         raise UsageError(f"no Ray cluster answers at {address}: {error}") from None
+
+
+def check_callbacks(callbacks: Sequence[object]) -> None:
+    # Without importing Ray, which must wait for its environment.
+    if not isinstance(callbacks, Sequence) or not all(hasattr(each, "on_trial_result") for each in callbacks):
+        raise UsageError(f"callbacks must be a list of ray.tune.Callback objects, not {callbacks!r}")
+
+
+def send_by_value(*classes: type) -> None:
+    """Has Ray send workers the user's code as it is loaded here, since they may lack its files."""
+    from ray import cloudpickle
+
+    for module in users_modules(*classes):
+        cloudpickle.register_pickle_by_value(module)
 
 
 def find_placement(options: Options) -> Placement:

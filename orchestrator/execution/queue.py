@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from bisweep.orchestrator.planning.budget import RUNGS
+from bisweep.orchestrator.record.learned import keep
 from bisweep.orchestrator.record.ledger import Ledger
 from bisweep.orchestrator.record.trial import Run, Update
-from bisweep.orchestrator.search.pruning import RUNGS
 from bisweep.orchestrator.search.rounds import Stage
 from bisweep.orchestrator.training.checkpoints import Checkpoints
 from bisweep.orchestrator.training.jobs import Job
@@ -16,15 +17,7 @@ from bisweep.orchestrator.training.packing import Packer
 DEATHS_FORGIVEN = 3
 
 
-@dataclass(eq=False)
-class Ticket:
-    job: Job
-    stage: Stage
-    #: The furthest that the job's runs had come when it was queued.
-    started_at_step: int
-
-
-class Dispatcher:
+class JobQueue:
     def __init__(
         self,
         phases: Iterator[list[Stage]],
@@ -39,69 +32,68 @@ class Dispatcher:
         self._packer = packer
         self._checkpoints = checkpoints
         self._criterion = criterion
-        self._queue: deque[Ticket] = deque()
-        self._open_jobs: dict[Stage, int] = {}
+        self._waiting: deque[Job] = deque()
+        #: For each job that has not ended: its stage, and how far its runs had come when it was queued.
+        self._open: dict[Job, tuple[Stage, int]] = {}
         self._next_phase()
 
     @property
     def finished(self) -> bool:
-        return not self._open_jobs
+        return not self._open
 
-    def take(self) -> Ticket | None:
-        return self._queue.popleft() if self._queue else None
+    def take(self) -> Job | None:
+        return self._waiting.popleft() if self._waiting else None
 
-    def record(self, ticket: Ticket, updates: Sequence[Update]) -> None:
+    def record(self, job: Job, updates: Sequence[Update]) -> None:
         runs: dict[str, Run] = {}
         for update in updates:
             run = runs[update.key] = self._ledger[update.key]
+            for kind in update.outputs:
+                keep(self._ledger.folder, run.key, kind, self._checkpoints.read_output(run.key, kind))
             update.apply(run)
+            if update.points and update.points[0][0] == 0:
+                run.start = update.points[0][1].get(self._criterion)
             if update.at_rung:
-                run.rungs[RUNGS.index(ticket.job.until) :] = [run.metrics[self._criterion]]  # type: ignore[list-item]
+                run.rungs[RUNGS.index(job.until) :] = [run.metrics[self._criterion]]  # type: ignore[list-item]
         self._ledger.save(list(runs.values()), updates)
-        self._discard_checkpoints(list(runs.values()))
+        for run in runs.values():
+            if run.status in ("finished", "diverged"):  # a failed run is tried again on resuming
+                self._checkpoints.discard(run.key)
 
-    def complete(self, ticket: Ticket) -> None:
-        self._open_jobs[ticket.stage] -= 1
-        if not self._open_jobs[ticket.stage]:
-            del self._open_jobs[ticket.stage]
-            self._advance(ticket.stage)
+    def complete(self, job: Job) -> None:
+        stage, _ = self._open.pop(job)
+        if not any(other is stage for other, _ in self._open.values()):
+            self._advance(stage)
             self._next_phase()
 
-    def retry(self, ticket: Ticket, cause: str | None) -> None:
+    def retry(self, job: Job, cause: str | None) -> None:
         """Its worker died (with no `cause`, before it began). Halving finds a run that kills workers."""
-        progressed = _furthest(ticket.job) > ticket.started_at_step
-        deaths = 1 if progressed else ticket.job.deaths + (cause is not None)
-        job = replace(
-            ticket.job, runs=[run for run in ticket.job.runs if run.status == "unfinished"], deaths=deaths
-        )
+        stage, queued_at = self._open[job]
+        deaths = 1 if _furthest(job) > queued_at else job.deaths + (cause is not None)
+        left = replace(job, runs=[run for run in job.runs if run.status == "unfinished"], deaths=deaths)
         if deaths <= DEATHS_FORGIVEN:
-            self._enqueue([job] if job.runs else [], ticket.stage)
-        elif len(job.runs) > 1:
-            self._enqueue(replace(job, deaths=DEATHS_FORGIVEN).halves(), ticket.stage)
+            self._enqueue([left] if left.runs else [], stage)
+        elif len(left.runs) > 1:
+            self._enqueue(replace(left, deaths=DEATHS_FORGIVEN).halves(), stage)
         else:
             failure = {"status": "failed", "stop_reason": "its worker kept dying", "error": cause or ""}
-            self.record(ticket, [Update(run.key, failure) for run in job.runs])
-        self.complete(ticket)
+            self.record(job, [Update(run.key, failure) for run in left.runs])
+        self.complete(job)
 
     def _next_phase(self) -> None:
-        while not self._open_jobs and (stages := next(self._phases, None)) is not None:
+        while not self._open and (stages := next(self._phases, None)) is not None:
             for stage in stages:
                 self._advance(stage)
 
     def _advance(self, stage: Stage) -> None:
-        for request in stage:
-            if jobs := self._packer.jobs(request.cohort, request.due, request.until):
-                self._enqueue(jobs, stage)
+        for job in stage:
+            if packs := self._packer.cut(job):
+                self._enqueue(packs, stage)
                 return
 
     def _enqueue(self, jobs: Sequence[Job], stage: Stage) -> None:
-        self._open_jobs[stage] = self._open_jobs.get(stage, 0) + len(jobs)
-        self._queue += [Ticket(job, stage, _furthest(job)) for job in jobs]
-
-    def _discard_checkpoints(self, runs: Sequence[Run]) -> None:
-        for run in runs:
-            if run.status in ("finished", "diverged"):  # a failed run is tried again on resuming
-                self._checkpoints.discard(run.key)
+        self._open |= {job: (stage, _furthest(job)) for job in jobs}
+        self._waiting += jobs
 
 
 def _furthest(job: Job) -> int:

@@ -1,19 +1,21 @@
-"""Runs a dispatcher's jobs as the trials of one Tune experiment."""
+"""Runs a queue's jobs as the trials of one Tune experiment."""
 
 import pickle
 import time
+from collections.abc import Callable
 from typing import Any
 
-from pyarrow import fs
-from ray import cloudpickle, tune
+from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from bisweep.errors import SweepStopped
-from bisweep.orchestrator.execution.queue import Dispatcher, Ticket
-from bisweep.orchestrator.execution.worker import Assignment, PackTrainable, Report
+from bisweep.orchestrator.execution.cluster import send_by_value
+from bisweep.orchestrator.execution.queue import JobQueue
+from bisweep.orchestrator.execution.worker import Message, PackTrainable
 from bisweep.orchestrator.planning.options import Options
-from bisweep.orchestrator.planning.plugins import file_plugins
+from bisweep.orchestrator.training.jobs import Job
+from bisweep.orchestrator.training.loop import Setup
 
 #: Tune drops an actor that no waiting trial wants, and a new one takes seconds to import torch. So a worker
 #: idles at a rung rather than ending, but not so long that an autoscaler cannot release its node.
@@ -21,132 +23,141 @@ IDLE_SECONDS = 60.0
 FAILED_STARTS_ALLOWED = 8
 
 
-class Board:
+class _Trials:
     """Which trial holds which job. Tune's searcher, callback and stopper are three views of it."""
 
-    def __init__(self, dispatcher: Dispatcher, most_at_once: int | None) -> None:
-        self.dispatcher = dispatcher
+    def __init__(self, queue: JobQueue, most_at_once: int | None, show_output: Callable[[str], None]) -> None:
+        self.queue = queue
         self.error: Exception | None = None
         self._most_at_once = most_at_once
-        self._tickets: dict[str, Ticket] = {}
-        self._waiting: set[str] = set()
+        self._show_output = show_output
+        self._jobs: dict[str, Job] = {}
+        self._starting: set[str] = set()
         self._idle_since: dict[str, float] = {}
         self._failed_starts = 0
 
-    def offer(self, trial: str) -> dict[str, Any] | None:
-        if len(self._tickets) == self._most_at_once or not (ticket := self.dispatcher.take()):
+    def suggest(self, trial: str) -> dict[str, Any] | None:
+        if len(self._jobs) == self._most_at_once or not (job := self.queue.take()):
             return None
-        self._tickets[trial] = ticket
-        self._waiting.add(trial)
-        return {"job": pickle.dumps(ticket.job), "gpu_share": ticket.job.gpu_share}
+        self._jobs[trial] = job
+        self._starting.add(trial)
+        shown = {
+            "method": job.runs[0].method,
+            "role": job.runs[0].role,
+            "size": len(job.runs),
+            "rung": job.until,
+        }
+        return shown | {"gpu_share": job.gpu_share, "job": pickle.dumps(job)}
 
-    def hear(self, trial: str, report: Report) -> None:
-        self._waiting.discard(trial)
+    def on_result(self, trial: str, message: Message) -> None:
+        self._starting.discard(trial)
         self._failed_starts = 0
-        self.dispatcher.record(self._tickets[trial], report.updates)
-        if report.fatal:
-            raise SweepStopped(report.fatal)
-        if report.job_done:
+        self._show_output(message.output)
+        self.queue.record(self._jobs[trial], message.updates)
+        if message.fatal:
+            raise SweepStopped(message.fatal)
+        if message.job_done:
             self._idle_since[trial] = time.monotonic()
-            self.dispatcher.complete(self._tickets.pop(trial))
+            self.queue.complete(self._jobs.pop(trial))
 
-    def mourn(self, trial: str, cause: str) -> None:
-        if trial not in self._tickets:
+    def on_error(self, trial: str, cause: str) -> None:
+        if trial not in self._jobs:
             return
-        began = trial not in self._waiting
-        self._waiting.discard(trial)
+        began = trial not in self._starting
+        self._starting.discard(trial)
         self._failed_starts += not began
         if self._failed_starts > FAILED_STARTS_ALLOWED:
             raise SweepStopped(
                 "workers fail to start. Every node needs this version of bisweep, and must reach --storage "
                 f"(object storage, where nodes share no disk). The last error:\n{cause}"
             )
-        self.dispatcher.retry(self._tickets.pop(trial), cause if began else None)
+        self.queue.retry(self._jobs.pop(trial), cause if began else None)
 
-    def releases(self, trial: str) -> bool:
+    def should_stop(self, trial: str) -> bool:
         if trial not in self._idle_since:
             return False
-        return bool(self._waiting) or time.monotonic() - self._idle_since[trial] > IDLE_SECONDS
+        idled = time.monotonic() - self._idle_since[trial]
+        return self.queue.finished or bool(self._starting) or idled > IDLE_SECONDS
 
 
-class _Offers(Searcher):
-    def __init__(self, board: Board) -> None:
+class _Searcher(Searcher):
+    def __init__(self, trials: _Trials) -> None:
         super().__init__()
-        self._board = board
+        self._trials = trials
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        return self._board.offer(trial_id)
+    def suggest(self, trial_id: str) -> Any:
+        return Searcher.FINISHED if self._trials.queue.finished else self._trials.suggest(trial_id)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """`_News` hears of this, with the cause."""
+        """`_Callback` hears of this, with the cause."""
 
     def get_state(self) -> dict[str, Any]:
         return {}
 
 
-class _News(tune.Callback):
+class _Callback(tune.Callback):
     """Keeps an error for the caller, since Tune would blame it on the trial and carry on."""
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, trials: _Trials) -> None:
+        self._trials = trials
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Trial, result: dict, **info: Any) -> None:
-        # Popped, or Tune would keep each trial's last report for good.
-        if report := pickle.loads(result.pop("report")):
-            self._guarded(self._board.hear, trial.trial_id, report)
+        # Popped, or Tune would keep each trial's last message for good.
+        if message := pickle.loads(result.pop("message")):
+            self._guarded(self._trials.on_result, trial.trial_id, message)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        self._guarded(self._board.mourn, trial.trial_id, str(trial.get_error()))
+        self._guarded(self._trials.on_error, trial.trial_id, str(trial.get_error()))
 
     def _guarded(self, action: Any, *arguments: Any) -> None:
         try:
-            if not self._board.error:
+            if not self._trials.error:
                 action(*arguments)
         except Exception as error:
-            self._board.error = error
+            self._trials.error = error
 
 
-class _Release(tune.Stopper):
-    def __init__(self, board: Board) -> None:
-        self._board = board
+class _Stopper(tune.Stopper):
+    def __init__(self, trials: _Trials) -> None:
+        self._trials = trials
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return self._board.releases(trial_id)
+        return self._trials.should_stop(trial_id)
 
     def stop_all(self) -> bool:
-        return self._board.dispatcher.finished or self._board.error is not None
+        return self._trials.error is not None
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its stopper into snapshots, which are never read
 
 
-def schedule(
-    dispatcher: Dispatcher, assignment: Assignment, options: Options, filesystem: fs.FileSystem, root: str
-) -> None:
-    for module in file_plugins():
-        cloudpickle.register_pickle_by_value(module)
-    assignment.checkpoints.prepare()
-    threads = options.threads
+def run_jobs(queue: JobQueue, setup: Setup, options: Options, show_output: Callable[[str], None]) -> None:
+    assert setup.checkpoints
+    setup.checkpoints.prepare()
+    threads, trials = options.threads, _Trials(queue, options.workers, show_output)
+    send_by_value(type(setup.task), *setup.kinds.values())
     trainable = tune.with_resources(
-        tune.with_parameters(PackTrainable, assignment=assignment),
+        tune.with_parameters(PackTrainable, setup=setup),
         lambda config: tune.PlacementGroupFactory([{"CPU": threads, "GPU": config["gpu_share"]}]),
     )
-    board = Board(dispatcher, options.workers)
     try:
         tune.run(
             trainable,
             name="tune",
-            storage_path=root,
-            storage_filesystem=filesystem,
-            search_alg=_Offers(board),
+            storage_path=setup.checkpoints.root,
+            storage_filesystem=setup.checkpoints.filesystem,
+            search_alg=_Searcher(trials),
             num_samples=-1,
-            callbacks=[_News(board)],
-            stop=_Release(board),
+            callbacks=[_Callback(trials), *options.callbacks],
+            stop=_Stopper(trials),
             reuse_actors=True,
+            trial_name_creator=lambda trial: (
+                f"{trial.config['method']} x{trial.config['size']} {trial.trial_id}"
+            ),
             trial_dirname_creator=lambda trial: trial.trial_id,
             raise_on_failed_trial=False,
             verbose=0,
         )
     finally:
-        if board.error:  # more telling than whatever it made Tune raise
-            raise board.error
+        if trials.error:  # more telling than whatever it made Tune raise
+            raise trials.error

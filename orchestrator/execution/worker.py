@@ -1,106 +1,112 @@
 """The Tune trainable that works through jobs. Its actor is reused, so data is loaded once a worker."""
 
+import io
 import pickle
 import socket
+import sys
 import time
 import traceback
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import ray
 import torch
 from ray import tune
 
+from bisweep.environment import set_environment
 from bisweep.errors import SweepStopped
-from bisweep.methods import Settings
-from bisweep.orchestrator.execution.cluster import set_environment
-from bisweep.orchestrator.planning.budget import Budget
 from bisweep.orchestrator.record.provenance import device_name, software
 from bisweep.orchestrator.record.trial import Update
-from bisweep.orchestrator.training.checkpoints import Checkpoints
 from bisweep.orchestrator.training.jobs import Job, work
-from bisweep.orchestrator.training.loop import Conditions
-from bisweep.tasks import DataError, Task
+from bisweep.orchestrator.training.loop import Setup
+from bisweep.tasks import DataError
 
-REPORT_SECONDS = 1.5
-IDLE_POLL_SECONDS = 0.1
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """What every job of a sweep needs. It reaches each worker once, through Ray's object store."""
-
-    task: Task
-    kinds: Mapping[str, type[Settings]]
-    budget: Budget
-    data_checksum: str
-    checkpoints: Checkpoints
-    checkpoint_seconds: float
-    environment: Mapping[str, str | None]
+MESSAGE_SECONDS = 1.5
+IDLE_POLL_SECONDS = 0.05
+#: Of what a user's code prints between two messages, the last so many characters are kept.
+MOST_OUTPUT = 100_000
 
 
 @dataclass
-class Report:
+class Message:
     updates: list[Update] = field(default_factory=list)
+    #: What the user's code has printed or warned of.
+    output: str = ""
     job_done: bool = False
     #: Why the whole sweep must stop.
     fatal: str | None = None
 
 
 class PackTrainable(tune.Trainable):
-    """Once its job is done it idles, keeping its actor warm until the scheduler has a use for it."""
+    """Once its job is done it idles, keeping its actor warm until there is a use for it."""
 
-    def setup(self, config: dict[str, Any], assignment: Assignment) -> None:  # type: ignore[override]
-        set_environment(assignment.environment)
-        self._assignment = assignment
+    def setup(self, config: dict[str, Any], setup: Setup) -> None:  # type: ignore[override]
+        set_environment(setup.environment)
+        sys.path += [folder for folder in setup.import_folders if folder not in sys.path]
+        self._setup = setup
         self._node_checked = False
+        self._output = io.StringIO()  # one for good, since a logger may hold on to it
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._reports = self._work(pickle.loads(new_config["job"]))
+        self._messages = self._work(pickle.loads(new_config["job"]))
+        self._shown = {name: new_config[name] for name in ("method", "size", "rung")}
+        self._scores: dict[str, float | None] = {}
         return True
 
     def step(self) -> dict[str, Any]:
-        report = next(self._reports, None)
-        if report is None:
+        with redirect_stdout(self._output), redirect_stderr(self._output):
+            message = next(self._messages, None)
+        if message is None:
             time.sleep(IDLE_POLL_SECONDS)
+        else:
+            message.output = self._output.getvalue()[-MOST_OUTPUT:]
+            self._output.seek(self._output.truncate(0))
         # As bytes, which Tune neither flattens nor copies.
-        return {"report": pickle.dumps(report)}
+        return self._shown | self._best(message) | {"message": pickle.dumps(message)}
 
-    def _work(self, job: Job) -> Iterator[Report]:
-        yield Report()  # from here on, a death is the job's doing rather than the node's set-up
-        report, reported_at = Report(), time.monotonic()
+    def _best(self, message: Message | None) -> dict[str, float]:
+        """The pack's best criterion, for Tune's callbacks."""
+        task = self._setup.task
+        for update in message.updates if message else ():
+            if "metrics" in update.changes:
+                self._scores[update.key] = update.changes["metrics"].get(task.criterion)
+        finite = [score for score in self._scores.values() if score is not None]
+        return {task.criterion: (max if task.maximise else min)(finite)} if finite else {}
+
+    def _work(self, job: Job) -> Iterator[Message]:
+        yield Message()  # from here on, a death is the job's doing rather than the node's set-up
+        message, sent_at = Message(), time.monotonic()
         try:
-            conditions = self._conditions()
-            provenance = {"provenance": self._provenance(conditions.device)}
-            report.updates += [Update(run.key, provenance) for run in job.runs]
-            for news in work(job, conditions, self._assignment.kinds):
-                report.updates += news
-                if time.monotonic() - reported_at >= min(REPORT_SECONDS, conditions.checkpoint_seconds):
-                    yield report
-                    report, reported_at = Report(), time.monotonic()
-            report.job_done = True
+            setup = self._on_this_node()
+            provenance = {"provenance": self._provenance(setup.device)}
+            message.updates += [Update(run.key, provenance) for run in job.runs]
+            for news in work(job, setup):
+                message.updates += news
+                if time.monotonic() - sent_at >= min(MESSAGE_SECONDS, setup.checkpoint_seconds):
+                    yield message
+                    message, sent_at = Message(), time.monotonic()
+            message.job_done = True
         except Exception as error:  # `work` keeps a run's own errors, so this one is the node's
             cause = error if isinstance(error, SweepStopped | DataError) else traceback.format_exc()
-            report.fatal = f"on {socket.gethostname()}: {cause}"
-        yield report
+            message.fatal = f"on {socket.gethostname()}: {cause}"
+        yield message
 
     def _granted(self) -> dict[str, float]:
         return cast(tune.PlacementGroupFactory, self.trial_resources).required_resources
 
-    def _conditions(self) -> Conditions:
-        assignment = self._assignment
-        granted = self._granted()
+    def _on_this_node(self) -> Setup:
+        setup, granted = self._setup, self._granted()
         torch.set_num_threads(max(1, int(granted.get("CPU", 1))))
-        if not self._node_checked:
-            assignment.checkpoints.check_shared()
-            if (found := assignment.task.prepare()) != (expected := assignment.data_checksum):
-                raise DataError(f"the data's checksum is {found}, but the sweep's is {expected}")
+        if not self._node_checked and setup.checkpoints:
+            setup.checkpoints.check_shared()
+            if (found := setup.task.prepare()) != setup.data_checksum:
+                raise DataError(f"the data's checksum is {found}, but the sweep's is {setup.data_checksum}")
         self._node_checked = True
-        device = torch.device("cuda" if granted.get("GPU") and torch.cuda.is_available() else "cpu")
-        return Conditions(
-            assignment.task, assignment.budget, device, assignment.checkpoints, assignment.checkpoint_seconds
+        return replace(
+            setup, device=torch.device("cuda" if granted.get("GPU") and torch.cuda.is_available() else "cpu")
         )
 
     def _provenance(self, device: torch.device) -> dict[str, str]:
@@ -109,5 +115,5 @@ class PackTrainable(tune.Trainable):
             "threads": str(torch.get_num_threads()),
             "gpu_share": f"{self._granted().get('GPU', 0):g}",
             "node": ray.get_runtime_context().get_node_id()[:12],
-            "data_checksum": self._assignment.data_checksum,
+            "data_checksum": self._setup.data_checksum,
         }

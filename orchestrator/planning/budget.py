@@ -1,10 +1,17 @@
 """How much work one configuration gets."""
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import Literal
 
+from bisweep.orchestrator.planning.options import Options
+from bisweep.search_spaces import Space
+from bisweep.tasks import Task
+
 CURVE_POINTS = 30
+#: The shares of the budget at which runs are compared, for pruning.
+RUNGS = (0.1, 1 / 3)
 
 
 @dataclass(frozen=True)
@@ -14,7 +21,12 @@ class Budget:
     unit: Literal["steps", "passes"] = "steps"
 
     def __str__(self) -> str:
-        return f"{self.amount:g} {self.unit}"
+        return f"{self.amount:.15g} {self.unit}"
+
+    @staticmethod
+    def parse(text: str) -> "Budget":
+        amount, unit = text.split()
+        return Budget(round(float(amount))) if unit == "steps" else Budget(float(amount), "passes")
 
     def share(self, fraction: float) -> float:
         amount = round(self.amount * fraction, 9)
@@ -25,3 +37,13 @@ class Budget:
         even = {self.share(index / CURVE_POINTS) for index in range(1, CURVE_POINTS + 1)}
         early = {self.share(self.amount ** (index / early_points - 1)) for index in range(early_points)}
         return sorted(mark for mark in even | early if mark <= self.amount)
+
+
+def choose_budget(task: Task, options: Options, *spaces: Space) -> Budget:
+    """The user's, or that of the first space that has one."""
+    if task.is_stream and (options.steps or options.cost):
+        settings = ", ".join(f"task.{name}" for name in task.specs())
+        print(f"warning: {task.name} is one pass, whatever the budget; see {settings}", file=sys.stderr)
+    sources: list[Options | Space] = [options, *spaces]
+    source = next((each for each in sources if each.steps or each.cost), options)
+    return Budget(source.cost, "passes") if source.cost else Budget(int(source.steps or 1))

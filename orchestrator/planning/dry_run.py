@@ -5,7 +5,6 @@ import time
 from typing import Any
 
 import joblib
-import optuna
 import psutil
 import torch
 
@@ -13,7 +12,9 @@ from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import Plan
 from bisweep.orchestrator.record.trial import Run
 from bisweep.orchestrator.search.pruning import expected_share
-from bisweep.orchestrator.search.sampling import propose
+from bisweep.orchestrator.search.sampling import first_round
+from bisweep.orchestrator.search.selection import confirming_runs
+from bisweep.orchestrator.training.jobs import Job
 from bisweep.orchestrator.training.packing import Packer, Placement
 from bisweep.orchestrator.training.single import local_device
 from bisweep.tasks import Pack
@@ -25,7 +26,6 @@ OVERHEAD_BYTES = 2**30
 
 def estimate(plan: Plan, options: Options) -> dict[str, Any]:
     """For this machine. Start-up, scoring and a task's own controls are left out."""
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
     plan.task.prepare()
     torch.set_num_threads(options.threads)
     device = local_device(options.device)
@@ -39,19 +39,22 @@ def estimate(plan: Plan, options: Options) -> dict[str, Any]:
 
     configurations, seconds, pack_bytes = [], 0.0, 0
     timed: dict[object, float] = {}
-    for group, space in plan.groups.items():
-        runs = propose(plan, group, [])
+    for group, space in plan.spaces.items():
+        runs = first_round(plan, group, options.sampler)
         configurations += [{"method": run.method, "group": group, "settings": run.settings} for run in runs]
         full = 0.0
-        for job in packer.jobs(runs, runs):
+        for job in packer.cut(Job(runs)):
             shape = (space.method, *space.defaults.create(job.runs[0].settings).shared_values().items())
             if shape not in timed:
                 timed[shape] = _seconds_per_run(plan, list(job.runs), device)
             full += timed[shape] * len(job.runs)
             pack_bytes = max(pack_bytes, packer.memory(job.runs))
-        trials = plan.trials_of(group)
-        seconds += full / len(runs) * trials * (expected_share(trials) if plan.prune else 1)
-        if plan.seeds:
+        trials = plan.outline.groups[group].trials
+        whole_runs = trials * (expected_share(trials) if plan.outline.prune else 1) + confirming_runs(
+            plan.outline, group
+        )
+        seconds += full / len(runs) * whole_runs
+        if plan.outline.seeds:
             typical = _seconds_per_run(plan, [runs[len(runs) // 2]], device, final=True)
             seconds += plan.runs_per_winner() * typical
     return {

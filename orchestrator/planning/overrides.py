@@ -1,10 +1,13 @@
 """`--set name=value`: settings given on the command line, or as a dictionary from Python."""
 
-from collections.abc import Iterable, Mapping
+import inspect
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from bisweep.methods import UsageError
-from bisweep.search_spaces.space import blaming
+from bisweep.errors import UnknownName
+from bisweep.methods import Settings, UsageError
+from bisweep.search_spaces import Choices, Space
+from bisweep.search_spaces.space import Entry, blaming
 from bisweep.settings import Spec, Value
 from bisweep.tasks import Task
 
@@ -48,3 +51,39 @@ def build_task(kind: type[Task], overrides: Mapping[str, Any], defaults: Mapping
 
 def method_overrides(overrides: Mapping[str, Any]) -> dict[str, Any]:
     return {key: given for key, given in overrides.items() if not key.startswith(TASK_PREFIX)}
+
+
+def overridden(space: Space, defaults: Mapping[str, Settings], given: Mapping[str, Any]) -> Space:
+    overrides = method_overrides(given)
+    # `bome.eta` is applied after `eta`, and so wins.
+    for key in sorted(overrides, key=lambda key: "." in key):
+        method, _, name = key.rpartition(".")
+        origin = f"--set {key}"
+        with blaming(origin):
+            if method and method not in defaults:
+                raise UnknownName("method of this sweep", method, [*defaults, "task"])
+            for owner in owners({method: defaults[method]} if method else defaults, name):
+                values = many_values(defaults[owner].spec(name), overrides[key])
+                space = space.with_axis(owner, name, Entry(Choices(values), origin))
+    return space
+
+
+def owners(methods: Mapping[str, Settings], setting: str) -> list[str]:
+    found = [name for name, method in methods.items() if setting in method.specs()]
+    if not found:
+        known = {name for method in methods.values() for name in method.specs()}
+        raise UnknownName(f"{'/'.join(methods)} setting", setting, known)
+    return found
+
+
+def outranked_defaults(task: Task, name: str, method: Settings, given: Collection[str]) -> Iterator[str]:
+    """A note for each default that a user's method declares, and that the task's shared default replaces."""
+    bases = [base for base in type(method).__mro__ if not base.__module__.startswith("bisweep.")]
+    declared = {setting for base in bases for setting in inspect.get_annotations(base)}
+    chosen = {*given, *task.method_defaults.get(name, {})}
+    for setting, spec in method.specs().items():
+        if setting in declared - chosen and spec.default not in (None, value := getattr(method, setting)):
+            yield (
+                f"{task.name}'s default {setting}, {value}, takes the place of {name}'s own, {spec.default}. "
+                f"To keep yours, declare it as setting({spec.default!r}, insist=True)"
+            )

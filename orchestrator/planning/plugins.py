@@ -1,66 +1,91 @@
 """Loads users' own methods and tasks, which register themselves as their modules are imported."""
 
-import inspect
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
-from importlib import import_module
+from dataclasses import dataclass
+from importlib import import_module, invalidate_caches
 from importlib.metadata import entry_points
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
-from bisweep.methods import UsageError
+from bisweep.errors import UsageError
+from bisweep.orchestrator.record.fingerprint import is_users_file
 from bisweep.orchestrator.record.trial import digest
 
 ENTRY_POINT_GROUP = "bisweep.plugins"
-_PREFIX = "bisweep_plugin_"
+
+
+@dataclass
+class _Loaded:
+    #: The plugin's own module, and the user's modules that loading it brought in.
+    modules: dict[str, ModuleType]
+    sources: dict[Path, bytes]
+
+    def is_current(self) -> bool:
+        return all(path.is_file() and path.read_bytes() == source for path, source in self.sources.items())
+
+
+_loaded: dict[Path, _Loaded] = {}
 
 
 def load_plugins(files: Iterable[str | Path] = ()) -> None:
-    """Import the installed plugins, and these Python files."""
+    """Import the installed plugins, and these Python files. A file that has been edited is loaded again."""
     import_module("bisweep.labels.task")
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         try:
             entry.load()
         except Exception as error:
             raise UsageError(f"the installed plugin {entry.value} failed to load: {error!r}") from error
-    for file in files:
-        _load_file(Path(file).expanduser().resolve())
+    for file in [files] if isinstance(files, str | Path) else files:
+        path = Path(file).expanduser().resolve()
+        if not (path.is_file() and path.suffix == ".py"):
+            raise UsageError(f"the plugin {path} is not a Python file")
+        if path not in _loaded or not _loaded[path].is_current():
+            _load(path)
 
 
-def file_plugins() -> list[ModuleType]:
-    """The modules that came from files, which Ray's workers cannot import."""
-    return [module for name, module in list(sys.modules.items()) if name.startswith(_PREFIX)]
+def plugin_folders() -> list[str]:
+    """Where a plugin's imports may be found, if it makes them inside a function."""
+    return list(dict.fromkeys(str(path.parent) for path in _loaded))
 
 
-def code_checksum(cls: type) -> str | None:
-    """Identifies a user's code, so that a resumed sweep can notice an edit. bisweep's own has none."""
-    if cls.__module__.startswith("bisweep."):
-        return None
-    if checksum := getattr(sys.modules.get(cls.__module__), "__source_checksum__", None):
-        return str(checksum)
-    # A script or a notebook holds the grid as well, which may change; so take the class's functions alone.
-    sources = []
-    for base in cls.__mro__:
-        for member in vars(base).values() if not base.__module__.startswith("bisweep.") else ():
-            if inspect.isfunction(member):
-                with suppress(OSError):  # those that @dataclass generates have no source
-                    sources.append(inspect.getsource(member))
-    return digest(sources)
-
-
-def _load_file(path: Path) -> None:
-    name = _PREFIX + digest(str(path))
-    if name in sys.modules:
-        return
-    spec = spec_from_file_location(name, path)
-    if not (path.is_file() and spec and spec.loader):
-        raise UsageError(f"the plugin {path} is not a Python file")
-    module = sys.modules[name] = module_from_spec(spec)
+def _load(path: Path) -> None:
+    _forget_neighbours(path)
+    module, source, before = (
+        ModuleType(f"bisweep_plugin_{digest(str(path))}"),
+        path.read_bytes(),
+        set(sys.modules),
+    )
+    # The second is what format 1 stored of a plugin.
+    vars(module).update(__file__=str(path), __source_checksum__=digest(source.hex()))
+    sys.modules[module.__name__] = module
+    folder, wrote_bytecode = str(path.parent), sys.dont_write_bytecode
+    sys.path.insert(0, folder)
+    # Python's cache cannot tell two edits of the same length within a second apart.
+    sys.dont_write_bytecode = True
+    invalidate_caches()
     try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        del sys.modules[name]
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
         raise UsageError(f"the plugin {path} failed to load: {type(error).__name__}: {error}") from error
-    vars(module)["__source_checksum__"] = digest(path.read_bytes().hex())
+    finally:
+        sys.dont_write_bytecode = wrote_bytecode
+        # From now on it comes last, so that a file beside the plugin cannot shadow a library's import.
+        sys.path.remove(folder)
+        sys.path += [] if folder in sys.path else [folder]
+    files = {name: vars(sys.modules[name]).get("__file__") for name in sys.modules.keys() - before}
+    own = {name: Path(file) for name, file in files.items() if file and is_users_file(file)}
+    own = {name: file for name, file in own.items() if file.is_relative_to(folder)}
+    _loaded[path] = _Loaded(
+        {module.__name__: module} | {name: sys.modules[name] for name in own},
+        {file: file.read_bytes() for file in own.values()} | {path: source},
+    )
+
+
+def _forget_neighbours(path: Path) -> None:
+    """So that a plugin gets its own `helpers.py` as it is now, not another plugin's or an old one."""
+    for other, loaded in _loaded.items():
+        for name, module in loaded.modules.items():
+            is_neighbour = module.__file__ != str(other)
+            if (is_neighbour or other == path) and sys.modules.get(name) is module:
+                del sys.modules[name]

@@ -1,42 +1,48 @@
 """The record of a sweep: every run and every point of its curves, in one SQLite file.
 
-MLflow and the Optuna studies are both derived from it, so neither can lose anything by being away.
+It is written first. MLflow and the Optuna studies follow it, so neither can lose anything by being away.
 """
 
 import json
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
 
 from bisweep.errors import SweepStopped
+from bisweep.orchestrator.record.learned import MODEL, keep
+from bisweep.orchestrator.record.outline import Outline
 from bisweep.orchestrator.record.trial import Run, Update
+from bisweep.settings import Settings
 
 FILE = "ledger.db"
+
+#: A step, its time in milliseconds, and its figures.
+TimedPoint = tuple[int, int, dict[str, float | None]]
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (key TEXT PRIMARY KEY, run TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS points (
     key TEXT, step INTEGER, milliseconds INTEGER, figures TEXT, PRIMARY KEY (key, step)
 ) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS models (key TEXT PRIMARY KEY, pickle BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS logged (key TEXT PRIMARY KEY, uri TEXT NOT NULL);
 """
 
 
 class Ledger:
-    """The scheduler changes the `Run` objects and saves them; the tracker's thread reads what was saved."""
+    """The queue changes the `Run` objects and saves them; the tracker's thread reads what was saved."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / FILE
+    def __init__(self, folder: Path, *, writing: bool = True) -> None:
+        self.folder, self.path = folder, folder / FILE
         self._lock = threading.Lock()
         self._connection = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
         with self._transaction() as database:
-            database.executescript(_SCHEMA)
-            rows = database.execute("SELECT key, run FROM runs ORDER BY rowid")
-            self._runs = {key: Run(**json.loads(text)) for key, text in rows}
+            database.executescript(_SCHEMA if writing else "")
+            self._runs = {
+                key: _read(key, text) for key, text in database.execute("SELECT * FROM runs ORDER BY rowid")
+            }
         self._revisions = {key: run.revision for key, run in self._runs.items()}
 
     def close(self) -> None:
@@ -44,7 +50,10 @@ class Ledger:
             self._connection.close()
 
     def runs(self) -> list[Run]:
-        """In the order of their proposal."""
+        """Those that no edit has superseded, in the order of their proposal."""
+        return [run for run in self.every_run() if not run.superseded]
+
+    def every_run(self) -> list[Run]:
         return list(self._runs.values())
 
     def __getitem__(self, key: str) -> Run:
@@ -52,26 +61,60 @@ class Ledger:
 
     def add(self, runs: Sequence[Run]) -> list[Run]:
         """Record those that are new, and return the ledger's own object for each."""
-        self.save([run for run in runs if run.key not in self._runs])
-        return [self._runs[run.key] for run in runs]
+        places = {(run.role, run.group) for run in runs}
+        known = {run.identity(): run for run in self.runs() if (run.role, run.group) in places}
+        new = {run.identity(): run for run in runs if run.identity() not in known}
+        self.save(list(new.values()))
+        known |= new
+        return [known[run.identity()] for run in runs]
 
     def save(self, runs: Sequence[Run], updates: Sequence[Update] = ()) -> None:
         """All or nothing. A point keeps its first time, which is how MLflow knows one sent twice."""
         now = time.time_ns() // 1_000_000
+        for run in runs:
+            run.revision += 1
+        self._write(
+            runs,
+            [(update.key, (step, now, figures)) for update in updates for step, figures in update.points],
+        )
+
+    def restore(self, runs: Sequence[tuple[Run, Sequence[TimedPoint]]]) -> None:
+        self._write([run for run, _ in runs], [(run.key, point) for run, points in runs for point in points])
+
+    def bring_up_to_date(self, outline: Outline, kinds: Mapping[str, type[Settings]]) -> None:
+        """Before a sweep goes on: supersede an edited method's runs, and have failed ones tried again."""
+        editions, changed = {group.method: group.edition for group in outline.groups.values()}, []
+        for run in self.runs():
+            before = run.written()
+            is_tasks_control = run.role == "control" and not run.frozen_v
+            if not is_tasks_control and run.edition < editions.get(run.method, 0):
+                run.superseded, run.winner = True, False
+            elif run.method in kinds:
+                # A setting that was added since had no effect then, which is what its own default means.
+                specs = kinds[run.method].specs().values()
+                run.settings = {spec.name: run.settings.get(spec.name, spec.default) for spec in specs}  # type: ignore[misc]
+                if run.status == "failed" and (run.role, outline.search) != ("search", "tune"):
+                    run.status, run.error, run.stop_reason = "unfinished", "", ""
+            changed += [run] if run.written() != before else []
+        self.save(changed)
         with self._transaction() as database:
-            for run in runs:
-                run.revision += 1
-                text = json.dumps({each.name: getattr(run, each.name) for each in fields(run)})
-                database.execute(
-                    "INSERT INTO runs VALUES (?1, ?2) ON CONFLICT DO UPDATE SET run = ?2", (run.key, text)
-                )
-            for update in updates:
-                points = [(update.key, step, now, json.dumps(figures)) for step, figures in update.points]
-                database.executemany("INSERT OR IGNORE INTO points VALUES (?, ?, ?, ?)", points)
-                if update.model:
-                    database.execute("REPLACE INTO models VALUES (?, ?)", (update.key, update.model))
-        self._runs.update({run.key: run for run in runs})
-        self._revisions.update({run.key: run.revision for run in runs})
+            # Format 1 kept a model here until MLflow had it.
+            if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'models'").fetchone():
+                for key, pickled in database.execute("SELECT * FROM models").fetchall():
+                    keep(self.folder, key, MODEL, pickled)
+                database.execute("DROP TABLE models")
+
+    def mark_winners(self, winners: Mapping[str, Run]) -> None:
+        """The chosen trials, and their other runs."""
+        changed = []
+        for run in self.runs():
+            chosen = winners.get(run.group)
+            if run.winner != bool(
+                chosen and (run is chosen if run.role == "search" else run.repeats(chosen))
+            ):
+                run.winner = not run.winner
+                changed.append(run)
+        self.save(changed)
 
     def revisions(self) -> dict[str, int]:
         return self._revisions.copy()
@@ -79,27 +122,37 @@ class Ledger:
     def saved(self, key: str) -> Run:
         """A copy, as last saved."""
         with self._transaction() as database:
-            return Run(
-                **json.loads(database.execute("SELECT run FROM runs WHERE key = ?", (key,)).fetchone()[0])
-            )
+            return _read(*database.execute("SELECT * FROM runs WHERE key = ?", (key,)).fetchone())
 
-    def points(self, key: str, after: int = -1) -> list[tuple[int, int, dict[str, float | None]]]:
-        """(step, time in milliseconds, figures), in order."""
+    def points(self, key: str, after: int = -1) -> list[TimedPoint]:
         query = "SELECT step, milliseconds, figures FROM points WHERE key = ? AND step > ? ORDER BY step"
         with self._transaction() as database:
             return [
                 (step, when, json.loads(text)) for step, when, text in database.execute(query, (key, after))
             ]
 
-    def model(self, key: str) -> bytes | None:
-        """A model that MLflow has yet to receive."""
+    def logged_model(self, key: str) -> str | None:
+        """The URI that the run's model last had in MLflow."""
         with self._transaction() as database:
-            row = database.execute("SELECT pickle FROM models WHERE key = ?", (key,)).fetchone()
+            row = database.execute("SELECT uri FROM logged WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
 
-    def drop_model(self, key: str) -> None:
+    def note_logged_model(self, key: str, uri: str) -> None:
         with self._transaction() as database:
-            database.execute("DELETE FROM models WHERE key = ?", (key,))
+            database.execute("REPLACE INTO logged VALUES (?, ?)", (key, uri))
+
+    def _write(self, runs: Sequence[Run], points: Sequence[tuple[str, TimedPoint]]) -> None:
+        with self._transaction() as database:
+            database.executemany(
+                "INSERT INTO runs VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET run = ?2",
+                [(run.key, json.dumps(run.written())) for run in runs],
+            )
+            database.executemany(
+                "INSERT OR IGNORE INTO points VALUES (?, ?, ?, ?)",
+                [(key, step, when, json.dumps(figures)) for key, (step, when, figures) in points],
+            )
+        self._runs.update({run.key: run for run in runs})
+        self._revisions.update({run.key: run.revision for run in runs})
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -108,3 +161,9 @@ class Ledger:
                 yield self._connection
         except sqlite3.DatabaseError as error:
             raise SweepStopped(f"cannot use {self.path}: {error}") from error
+
+
+def _read(key: str, text: str) -> Run:
+    run = Run(**json.loads(text))
+    run.key = key
+    return run

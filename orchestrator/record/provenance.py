@@ -9,13 +9,19 @@ from pathlib import Path
 
 import torch
 
-_PACKAGES = ("bisweep", "torch", "ray", "optuna", "mlflow")
+import bisweep
+
+_PACKAGES = ("torch", "ray", "optuna", "mlflow")
 
 
 @cache
 def software() -> dict[str, str]:
     versions = {f"version.{package}": version(package) for package in _PACKAGES}
-    return versions | {"version.python": platform.python_version(), "commit": _commit()}
+    return versions | {
+        "version.bisweep": bisweep.__version__,
+        "version.python": platform.python_version(),
+        "commit": _commit(),
+    }
 
 
 def device_name(device: torch.device) -> str:

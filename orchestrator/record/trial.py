@@ -3,13 +3,13 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from bisweep.settings import Value
 
-Role = Literal["search", "final", "control"]
+Role = Literal["search", "confirm", "final", "control"]
 Status = Literal["unfinished", "finished", "pruned", "diverged", "failed"]
 #: A step, and the figures at that step. None stands for NaN and infinity, which JSON lacks.
 CurvePoint = tuple[int, dict[str, float | None]]
@@ -51,9 +51,41 @@ class Run:
     #: Grows with every change, so that the tracker knows what MLflow lacks.
     revision: int = 0
 
+    #: How many rungs it has been judged at and has survived.
+    rungs_passed: int = 0
+    #: The ends of the ranges that may widen, as they stood for its round.
+    ranges: dict[str, list[float]] = field(default_factory=dict)
+    #: The criterion before the first step.
+    start: float | None = None
+    #: Its group's edition when it was made. An edit of the method starts a new one, and supersedes the run.
+    edition: int = 0
+    superseded: bool = False
+
     @cached_property
     def key(self) -> str:
-        return digest([self.role, self.group, self.settings, self.seed])
+        """Its name in the ledger, in MLflow and in the storage: its identity when it was first stored."""
+        return self.identity()
+
+    def identity(self) -> str:
+        return digest(
+            [self.role, self.group, self.settings, self.seed, *([self.edition] if self.edition else [])]
+        )
+
+    @property
+    def sees_test(self) -> bool:
+        return self.role in ("final", "control")
+
+    def again(self, role: Role, seed: int, **changes: Any) -> "Run":
+        """A new run of the same configuration."""
+        return replace(
+            Run(role, self.group, self.method, self.settings, seed, edition=self.edition), **changes
+        )
+
+    def repeats(self, other: "Run") -> bool:
+        return (self.group, self.edition, self.settings) == (other.group, other.edition, other.settings)
+
+    def written(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def as_trial(self, task: str) -> dict[str, Any]:
         trial = {
@@ -81,8 +113,8 @@ class Update:
     points: list[CurvePoint] = field(default_factory=list)
     #: True once the run has reached the rung that it was sent to.
     at_rung: bool = False
-    #: A pickled `Predictor`.
-    model: bytes | None = None
+    #: The kinds of file, such as its model, that the run has left in the storage.
+    outputs: list[str] = field(default_factory=list)
 
     def apply(self, run: Run) -> None:
         for name, value in self.changes.items():

@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 
 from bisweep.orchestrator.record.results import Results
-from bisweep.orchestrator.report.attach import attach
 from bisweep.orchestrator.report.data import Findings
 from bisweep.orchestrator.report.output import FOLDER, replace_report
 from bisweep.orchestrator.report.page import page
 from bisweep.orchestrator.report.sections import sections
+from bisweep.orchestrator.tracking.attach import attach
 
 __all__ = ["write"]
 
@@ -24,7 +24,11 @@ def write(folder: str | Path) -> list[Path]:
     report = findings.results.folder / FOLDER
     warnings = [findings.unfinished] if findings.unfinished else []
     warnings += replace_report(report, files)
-    warnings += attach(findings, page(findings, parts, linked=False))
+    warnings += attach(
+        findings.results.folder,
+        [run.key for entry in findings.winners for run in entry.finished],
+        page(findings, parts, linked=False),
+    )
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     return [report / name for name in files]

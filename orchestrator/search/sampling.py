@@ -1,83 +1,176 @@
-"""Optuna proposes a method's next round of configurations.
+"""Proposes a group's next round of configurations.
 
-The study is rebuilt from the ledger for each round, and its sampler is seeded by the round. So a resumed
-search proposes what an undisturbed one would, though Optuna stores no sampler's random state.
+Each round's sampler is seeded by the round's number. So a resumed search proposes what an undisturbed one
+would, though Optuna stores no sampler's random state.
 """
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any
 
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import FrozenTrial, TrialState, create_trial
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+from optuna.storages import InMemoryStorage
 
+from bisweep.limits import MOST_CONFIGURATIONS
 from bisweep.orchestrator.planning.plan import Plan
+from bisweep.orchestrator.record.outline import Outline
 from bisweep.orchestrator.record.trial import Run
-from bisweep.search_spaces import MethodSpace, Range
+from bisweep.orchestrator.search.study import GroupStudy, quiet_optuna
+from bisweep.orchestrator.search.widening import Widening, widen
+from bisweep.search_spaces import Axis, MethodSpace, Range
+from bisweep.search_spaces.axes import is_varied
 
-#: TPE draws its first ten trials at random, and learns between rounds.
-TPE_ROUND = 10
-#: TPE may keep proposing its favourite from a small space; after this many repeats, draw at random.
+Point = Mapping[str, Any]
+SamplerFactory = Callable[[int], BaseSampler]
+
+#: TPE learns between rounds. The first has a third of the trials, and each later one a sixth.
+FIRST_SHARE, LATER_SHARE, SMALLEST_ROUND = 1 / 3, 1 / 6, 4
+#: So many trials of a round share their whole numbers and words, which lets them train as one pack.
+BLOCK, MOST_BLOCKS = 8, 8
+#: A sampler may keep proposing its favourite from a small space; after this many repeats, draw at random.
 REPEATS_ALLOWED = 20
 
 
-def propose(plan: Plan, group: str, earlier: Sequence[Run]) -> list[Run]:
-    """The next round, of configurations not among `earlier`; empty when the search is over."""
-    space = plan.groups[group]
-    wanted = plan.trials_of(group) - len(earlier)
-    if wanted <= 0:
-        return []
-    number = max((run.round + 1 for run in earlier), default=0)
-    distributions = _distributions(space)
-    study = optuna.create_study(
-        direction="maximize" if plan.task.maximise else "minimize",
-        sampler=optuna.samplers.RandomSampler(seed=number),
+def round_size(outline: Outline, group: str, number: int) -> int:
+    trials = outline.groups[group].trials
+    if outline.search != "tpe":
+        return trials
+    return outline.round_size or max(
+        SMALLEST_ROUND, math.ceil(trials * (LATER_SHARE if number else FIRST_SHARE))
     )
-    if plan.search == "tpe":
-        wanted = min(wanted, TPE_ROUND)
-        study.sampler = optuna.samplers.TPESampler(
-            seed=number, n_startup_trials=TPE_ROUND, constant_liar=True
-        )
-        study.add_trials([_as_trial(plan, run, distributions) for run in earlier])
-    points = list(space.grid()) if plan.search == "grid" else []
-    if plan.trials:
-        random.Random(0).shuffle(points)
 
-    seen = {run.key for run in earlier}
-    runs: list[Run] = []
-    for draw in range(len(points) or 1000 + 100 * plan.trials_of(group)):
-        if points:  # one at a time, since each `ask` scans all that are waiting
-            study.enqueue_trial(dict(points[draw]))
-        if draw - len(runs) == REPEATS_ALLOWED and isinstance(study.sampler, optuna.samplers.TPESampler):
-            study.sampler = optuna.samplers.RandomSampler(seed=number)
-        proposal = study.ask(distributions).params
-        run = Run("search", group, space.method, space.settings(proposal), round=number, proposal=proposal)
-        if run.key not in seen:
-            seen.add(run.key)
-            runs.append(run)
-        if len(runs) == wanted:
+
+def propose(
+    plan: Plan, group: str, earlier: Sequence[Run], study: GroupStudy, factory: SamplerFactory | None = None
+) -> list[Run]:
+    """The next round, of configurations not among `earlier`; empty when the search is over."""
+    outline, space = plan.outline, plan.spaces[group]
+    number = max((run.round + 1 for run in earlier), default=0)
+    wanted = min(outline.groups[group].trials - len(earlier), round_size(outline, group, number))
+    if wanted <= 0 or outline.search == "tune":
+        return []
+
+    change = widen(space, earlier, outline) if outline.search == "tpe" else Widening(space.axes)
+    space, batch = replace(space, axes=change.axes), _Round(plan, group, number, earlier, change.axes)
+    if outline.search == "grid":
+        for point in _grid(space, shuffled=bool(outline.trials)):
+            if batch.add(point) and len(batch.runs) == wanted:
+                break
+        return batch.runs
+
+    study.level(earlier, outline.groups[group].axes | dict(change.axes))
+    study.optuna.sampler = factory(number) if factory else _sampler(outline, number)
+    block = _block_size(wanted) if outline.confirm else 1
+    designed = change.probes[: wanted // 2]
+    if outline.confirm and (change.region or not number or outline.search == "random"):
+        designed = _space_filling(space, change.region or space.axes, wanted, block, number)
+    # A user's sampler proposes everything.
+    given = chain([] if factory else designed, repeat({}))
+    for draw, fixed in enumerate(islice(given, 1000 + 100 * wanted)):
+        repeats = draw - len(batch.runs)
+        if repeats == REPEATS_ALLOWED and outline.search == "tpe":
+            study.optuna.sampler = RandomSampler(seed=number)
+        if not fixed and len(batch.runs) % block and repeats < REPEATS_ALLOWED:
+            fixed = {name: batch.runs[-1].proposal[name] for name in _shared(space)}
+        trial = study.ask(fixed)
+        if batch.add(trial.params):
+            study.adopt(trial, batch.runs[-1])
+        if len(batch.runs) == wanted:
             break
-    return runs
+    return batch.runs
 
 
-def _distributions(space: MethodSpace) -> dict[str, BaseDistribution]:
-    distributions: dict[str, BaseDistribution] = {}
-    for name, axis in space.axes.items():
-        if not isinstance(axis, Range):
-            distributions[name] = CategoricalDistribution(axis.values)
-        elif space.defaults.spec(name).kind is int:
-            distributions[name] = IntDistribution(int(axis.low), int(axis.high), log=axis.log)
-        else:
-            distributions[name] = FloatDistribution(axis.low, axis.high, log=axis.log)
-    return distributions
+def first_round(plan: Plan, group: str, factory: SamplerFactory | None = None) -> list[Run]:
+    """What a new sweep would begin with. Nothing is stored."""
+    with quiet_optuna():
+        return propose(plan, group, [], GroupStudy(InMemoryStorage(), plan.outline, group), factory)
 
 
-def _as_trial(plan: Plan, run: Run, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
-    point = {"params": run.proposal, "distributions": distributions}
-    if run.status == "pruned":
-        return create_trial(state=TrialState.PRUNED, intermediate_values=dict(enumerate(run.rungs)), **point)  # type: ignore[arg-type]
-    # TPE learns nothing from a failed trial, so one that diverged or crashed gets the worst value instead.
-    worst = -math.inf if plan.task.maximise else math.inf
-    value = run.metrics[plan.task.criterion] if run.status == "finished" else worst
-    return create_trial(value=value, **point)  # type: ignore[arg-type]
+class _Round:
+    def __init__(
+        self, plan: Plan, group: str, number: int, earlier: Sequence[Run], axes: Mapping[str, Axis]
+    ) -> None:
+        self._space = plan.spaces[group]
+        self._single = {name: axis.values[0] for name, axis in axes.items() if not is_varied(axis)}  # type: ignore[union-attr]
+        ranges = {
+            name: [axis.low, axis.high]
+            for name, axis in axes.items()
+            if isinstance(axis, Range) and axis.widen
+        }
+        edition = plan.outline.groups[group].edition
+        self._run = partial(
+            Run, "search", group, self._space.method, round=number, ranges=ranges, edition=edition
+        )
+        self._seen = {run.identity() for run in earlier}
+        self.runs: list[Run] = []
+
+    def add(self, point: Point) -> bool:
+        """False for a configuration that has been tried."""
+        proposal = self._single | dict(point)
+        run = self._run(self._space.settings(proposal), proposal=proposal)
+        if run.identity() in self._seen:
+            return False
+        self._seen.add(run.identity())
+        self.runs.append(run)
+        return True
+
+
+def _sampler(outline: Outline, number: int) -> BaseSampler:
+    if outline.search == "random":
+        return RandomSampler(seed=number)
+    return TPESampler(seed=number, n_startup_trials=outline.round_size or SMALLEST_ROUND, constant_liar=True)
+
+
+def _grid(space: MethodSpace, shuffled: bool) -> Iterator[Point]:
+    generator = random.Random(0)
+    if shuffled and space.size() > MOST_CONFIGURATIONS:  # too many to list
+        columns: dict[str, Any] = dict(space.axes)
+        while True:
+            yield {name: generator.choice(axis.values) for name, axis in columns.items()}
+    points = list(space.grid())
+    if shuffled:
+        generator.shuffle(points)
+    yield from points
+
+
+def _block_size(trials: int) -> int:
+    return max(min(BLOCK, math.ceil(trials / 2)), math.ceil(trials / MOST_BLOCKS))
+
+
+def _shared(space: MethodSpace) -> list[str]:
+    """The searched settings on which the configurations of a pack must agree."""
+    return [
+        name for name in space.defaults.shared_values() if name in space.axes and is_varied(space.axes[name])
+    ]
+
+
+def _space_filling(
+    space: MethodSpace, axes: Mapping[str, Axis], count: int, block: int, seed: int
+) -> list[Point]:
+    """A Latin hypercube of the floats, and a smaller one, with a point for each block, of the rest."""
+    from scipy.stats import qmc  # slow to import
+
+    def cube(names: list[str], points: int) -> list[dict[str, Any]]:
+        even = "random-cd" if len(names) > 1 and 2 < points <= 256 else None
+        places = qmc.LatinHypercube(len(names), optimization=even, seed=seed).random(points).tolist()
+        return [
+            {name: _value_at(axes[name], place) for name, place in zip(names, row, strict=True)}
+            for row in places
+        ]
+
+    shared = _shared(space)
+    floats = cube([name for name, axis in axes.items() if is_varied(axis) and name not in shared], count)
+    blocks = cube(shared, math.ceil(count / block))
+    return [point | blocks[index // block] for index, point in enumerate(floats)]
+
+
+def _value_at(axis: Axis, place: float) -> Any:
+    if not isinstance(axis, Range):
+        return axis.values[int(place * len(axis.values))]
+    return (
+        round(axis.at(place)) if isinstance(axis.low, int) else min(max(axis.at(place), axis.low), axis.high)
+    )

@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from tempfile import TemporaryDirectory
+from pathlib import Path
 
 import mlflow.pytorch
 import torch
@@ -11,33 +11,29 @@ from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus
 from mlflow.exceptions import MlflowException
 
 
-def log_model(
-    client: MlflowClient,
-    experiment: str,
-    run_id: str,
-    pickled: bytes,
-    registered_as: str,
-    warnings: list[str],
-) -> str | None:
-    """Returns the model's URI, or None, with a warning, for a network that torch cannot export."""
-    predictor = pickle.loads(pickled)
-    with TemporaryDirectory() as folder:
-        try:
-            mlflow.pytorch.save_model(
-                predictor.module.eval(),
-                folder,
-                input_example=predictor.example.numpy(),
-                pip_requirements=[f"torch=={torch.__version__.partition('+')[0]}"],
-            )
-        except OSError:
-            raise
-        except Exception as error:
-            warnings.append(f"a model could not be exported to MLflow: {str(error).strip().splitlines()[0]}")
-            return None
-        # Each call may be a repeat of one that was cut short.
-        begun = client.search_logged_models([experiment], f"source_run_id = '{run_id}'")
-        model = begun[0] if begun else client.create_logged_model(experiment, "model", run_id)
-        client.log_model_artifacts(model.model_id, folder)
+def save_model(pickled: bytes, folder: Path, warnings: list[str]) -> bool:
+    """False, with a warning, for a network that torch cannot export."""
+    try:
+        predictor = pickle.loads(pickled)
+        mlflow.pytorch.save_model(
+            predictor.module.eval(),
+            str(folder),
+            input_example=predictor.example.numpy(),
+            pip_requirements=[f"torch=={torch.__version__.partition('+')[0]}"],
+        )
+    except OSError:
+        raise
+    except Exception as error:
+        warnings.append(f"a model could not be exported to MLflow: {str(error).strip().splitlines()[0]}")
+        return False
+    return True
+
+
+def log_model(client: MlflowClient, experiment: str, run_id: str, folder: Path, registered_as: str) -> str:
+    """Returns the model's URI. Each call may be a repeat of one that was cut short."""
+    begun = client.search_logged_models([experiment], f"source_run_id = '{run_id}'")
+    model = begun[0] if begun else client.create_logged_model(experiment, "model", run_id)
+    client.log_model_artifacts(model.model_id, str(folder))
     if model.status != LoggedModelStatus.READY:
         client.finalize_logged_model(model.model_id, "READY")
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])

@@ -3,18 +3,24 @@
 import logging
 import os
 import re
+import shutil
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from bisweep.methods import UsageError
+from bisweep.environment import environment
+from bisweep.errors import UsageError
+from bisweep.files import replacing
 from bisweep.orchestrator.record.manifest import Manifest
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run as TrackedRun
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "artifacts"
@@ -33,6 +39,25 @@ _ARTIFACT_COLUMNS = [
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 ]
+
+
+def quiet_mlflow() -> AbstractContextManager[None]:
+    return environment(QUIET_MLFLOW)
+
+
+def runs_of(client: "MlflowClient", experiment: str, wanted: str = "") -> Iterator["TrackedRun"]:
+    """The experiment's runs that are bisweep's, oldest first. MLflow gives them a page at a time."""
+    token = None
+    while True:
+        page = client.search_runs([experiment], wanted, order_by=["start_time"], page_token=token)
+        yield from (run for run in page if "bisweep.key" in run.data.tags)
+        if not (token := page.token):
+            return
+
+
+def metric_name(name: str) -> str:
+    """MLflow refuses a whole batch over one name such as `acc@1`."""
+    return re.sub(r"[^\w -]", "_", name)[:250]
 
 
 def chosen_uri(given: str | None) -> str | None:
@@ -76,6 +101,10 @@ class Store:
     def shown(self) -> str:
         return without_password(self.uri)
 
+    def model_folder(self, uri: str) -> Path:
+        """Where a database in or beside the folder has MLflow keep a logged model's files."""
+        return self.folder / ARTIFACTS / "models" / uri.rpartition("/")[2] / "artifacts"
+
     def open(self) -> tuple["MlflowClient", str]:
         """A client, and the id of the sweep's experiment, which is created if need be."""
         from mlflow import MlflowClient
@@ -85,7 +114,9 @@ class Store:
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
         if self.is_local and not (self.folder / DATABASE).exists():
             self._create_database()
-        client = MlflowClient(self.uri, registry_uri=self.uri)
+        # MLflow keeps its connections for good, and they would lead to a file that has since been replaced.
+        with environment({"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"} if self.is_local else {}):
+            client = MlflowClient(self.uri, registry_uri=self.uri)
         # A server has an artifact store of its own. With a bare database, MLflow would use ./mlruns.
         served = self.uri.startswith(("http://", "https://", "databricks"))
         artifacts = None if served else (self.folder / ARTIFACTS).as_uri()
@@ -100,14 +131,15 @@ class Store:
         return client, experiment.experiment_id
 
     def _create_database(self) -> None:
-        """Under another name first: MLflow cannot open a database whose creation was cut short."""
+        """Elsewhere first: MLflow cannot open a database whose creation was cut short."""
         from mlflow import MlflowClient
 
-        for stale in self.folder.glob(f"{DATABASE}.*.partial*"):
-            stale.unlink()
-        partial = self.folder / f"{DATABASE}.{os.urandom(4).hex()}.partial"
-        MlflowClient(f"sqlite:///{quote(str(partial))}").search_experiments(max_results=1)
-        partial.replace(self.folder / DATABASE)
+        with (
+            TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+            replacing(self.folder / DATABASE) as partial,
+        ):
+            MlflowClient(f"sqlite:///{quote(folder)}/{DATABASE}").search_experiments(max_results=1)
+            shutil.copyfile(Path(folder) / DATABASE, partial)
 
     def _relocate(self, old: str, new: str) -> None:
         """The folder has moved. MLflow stores absolute paths, and has no call to change them."""

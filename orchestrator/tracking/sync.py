@@ -3,25 +3,29 @@
 A run is found by its `bisweep.key` tag. Its `bisweep.revision` tag, written last, says how much has arrived.
 """
 
+import json
 import math
-import re
+import shutil
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from mlflow.entities import Metric, Param, RunTag
-from mlflow.entities import Run as TrackedRun
 
+from bisweep.orchestrator.record.learned import MODEL, VARIABLES, learned_path
 from bisweep.orchestrator.record.ledger import Ledger
 from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.tracking.models import log_model
-from bisweep.orchestrator.tracking.store import Store
+from bisweep.orchestrator.tracking.models import log_model, save_model
+from bisweep.orchestrator.tracking.store import Store, metric_name, runs_of
 from bisweep.search_spaces.axes import is_varied
 from bisweep.search_spaces.method_space import show
 
 #: MLflow takes 1000 entries a request, of which parameters and tags need their part.
 METRICS_PER_BATCH = 800
 LONGEST_TAG = 5000
+#: The artifact with a winner's v and θ.
+LEARNED = "learned.pt"
 #: A run in training is sent this often. Each request costs tens of milliseconds that training could use.
 LIVE_SECONDS = 20.0
 _STATUSES = {"unfinished": "RUNNING", "finished": "FINISHED", "pruned": "FINISHED"}
@@ -40,12 +44,13 @@ class _Copy:
 class Mirror:
     def __init__(self, store: Store, ledger: Ledger, warnings: list[str]) -> None:
         self._store = store
-        self._plan = store.manifest.plan
+        self._outline = store.manifest.outline
+        self._numbers: dict[str, int] = {}
         self._ledger = ledger
         self._warnings = warnings
         self._client, self._experiment = store.open()
         self._copies: dict[str, _Copy] = {}
-        for tracked in self._tracked_runs():
+        for tracked in runs_of(self._client, self._experiment):
             tags, info = tracked.data.tags, tracked.info
             if tags["bisweep.key"] in self._copies:  # a request that timed out, yet arrived
                 self._client.delete_run(info.run_id)
@@ -56,7 +61,8 @@ class Mirror:
                 )
 
     def catch_up(self, everything: bool) -> None:
-        for key, revision in self._ledger.revisions().items():
+        for number, (key, revision) in enumerate(self._ledger.revisions().items()):
+            self._numbers[key] = number
             copy, run = self._copies.get(key), self._ledger[key]
             if copy and copy.revision == revision:
                 continue
@@ -75,11 +81,27 @@ class Mirror:
         )
 
     def scores(self, criterion: str) -> dict[str, float]:
-        wanted = "tags.`bisweep.role` = 'search' and tags.`bisweep.status` = 'finished'"
-        return {
-            run.data.tags["bisweep.key"]: run.data.metrics[_metric_name(criterion)]
-            for run in self._tracked_runs(wanted)
+        """Of the finished runs that selection looks at, as MLflow has them, checked against the ledger."""
+        runs = [run for run in self._ledger.runs() if run.status == "finished" and not run.sees_test]
+        recorded = {run.key: run.metrics[criterion] or 0.0 for run in runs}
+        tracked = {
+            run.data.tags["bisweep.key"]: run.data.metrics.get(metric_name(criterion))
+            for run in runs_of(self._client, self._experiment)
         }
+        # Some stores keep a metric in single precision.
+        wrong = [
+            key
+            for key, value in recorded.items()
+            if not math.isclose(tracked.get(key) or 0.0, value, rel_tol=1e-6) or key not in tracked
+        ]
+        if wrong:
+            self._warnings.append(
+                f"{len(wrong)} runs were deleted or changed in MLflow during the sweep; "
+                "selection used the ledger's record of them"
+            )
+        for key in set(wrong) - tracked.keys():
+            self._copies.pop(key, None)  # so that it is sent again
+        return recorded | {key: tracked[key] for key in recorded.keys() - set(wrong)}
 
     def models(self) -> dict[str, str]:
         return {key: copy.model for key, copy in self._copies.items() if copy.model}
@@ -89,16 +111,6 @@ class Mirror:
             if copy.status == "RUNNING":
                 self._client.set_tag(copy.run_id, "bisweep.status", "interrupted")
                 self._client.set_terminated(copy.run_id, "KILLED")
-
-    def _tracked_runs(self, wanted: str = "") -> Iterator[TrackedRun]:
-        token = None
-        while True:
-            page = self._client.search_runs(
-                [self._experiment], wanted, order_by=["start_time"], page_token=token
-            )
-            yield from (run for run in page if "bisweep.key" in run.data.tags)
-            if not (token := page.token):
-                return
 
     def _send(self, run: Run) -> None:
         tags = self._tags(run)
@@ -119,7 +131,7 @@ class Mirror:
             metrics = metrics[METRICS_PER_BATCH:]
 
         arrived = run.revision
-        if run.role != "search" and run.status == "finished":
+        if run.sees_test and run.status == "finished":
             try:
                 self._send_outputs(run, copy)
             except Exception as error:
@@ -139,31 +151,55 @@ class Mirror:
     def _send_outputs(self, run: Run, copy: _Copy) -> None:
         if run.details:
             self._client.log_dict(copy.run_id, run.details, "details.json")
-        if (pickled := self._ledger.model(run.key)) and not copy.model:
-            name = f"{self._store.manifest.experiment} {run.group}"
-            copy.model = log_model(self._client, self._experiment, copy.run_id, pickled, name, self._warnings)
-            if copy.model:
-                self._client.set_tag(copy.run_id, "bisweep.model", copy.model)
-        if pickled:
-            self._ledger.drop_model(run.key)
+        if (variables := learned_path(self._store.folder, run.key, VARIABLES)).exists():
+            with TemporaryDirectory() as folder:
+                self._client.log_artifact(copy.run_id, shutil.copy(variables, Path(folder) / LEARNED))
+        if run.role == "final":
+            self._send_model(run, copy)
+
+    def _send_model(self, run: Run, copy: _Copy) -> None:
+        pickled, earlier = (
+            learned_path(self._store.folder, run.key, MODEL),
+            self._ledger.logged_model(run.key),
+        )
+        if not copy.model and (pickled.exists() or earlier):
+            with TemporaryDirectory() as temporary:
+                # If MLflow's database was lost, the files of the model that it had may still be there.
+                folder = self._store.model_folder(earlier) if earlier else Path(temporary)
+                saved = (
+                    (folder / "MLmodel").exists()
+                    if earlier
+                    else save_model(pickled.read_bytes(), folder, self._warnings)
+                )
+                if saved:
+                    name = f"{self._store.manifest.experiment} {run.group}"
+                    copy.model = log_model(self._client, self._experiment, copy.run_id, folder, name)
+                    self._client.set_tag(copy.run_id, "bisweep.model", copy.model)
+                elif earlier:
+                    self._warnings.append(
+                        f"the model of {run.group} on seed {run.seed} is lost: {folder} is gone"
+                    )
+        if copy.model:
+            self._ledger.note_logged_model(run.key, copy.model)
+        pickled.unlink(missing_ok=True)
 
     def _name(self, run: Run) -> str:
-        if run.role != "search":
+        if run.sees_test:
             return f"{run.group} {'winner' if run.role == 'final' else 'control'}, seed {run.seed}"
-        axes = self._plan["groups"][run.group]["axes"]
-        varied = (name for name, axis in axes.items() if is_varied(axis))
-        shown = (f"{name}={_short(run.settings[name])}" for name in varied)
-        return " ".join([run.group, *shown])[:250]
+        group = self._outline.groups.get(run.group)
+        varied = (name for name, axis in group.axes.items() if is_varied(axis)) if group else ()
+        shown = [f"{name}={_short(run.settings[name])}" for name in varied if name in run.settings]
+        return " ".join([run.group, *([f"seed {run.seed}"] if run.role == "confirm" else []), *shown])[:250]
 
     def _parameters(self, run: Run) -> list[Param]:
-        task = {f"task.{name}": value for name, value in self._plan["task_settings"].items()}
+        task = {f"task.{name}": value for name, value in self._outline.task_settings.items()}
         values = {**run.settings, **task, "method": run.method, "seed": run.seed}
         return [Param(name, str(value)) for name, value in values.items()]
 
     def _tags(self, run: Run) -> dict[str, str]:
         tags = {
             "key": run.key,
-            "task": self._plan["task"],
+            "task": self._outline.task,
             "method": run.method,
             "group": run.group,
             "role": run.role,
@@ -171,19 +207,19 @@ class Mirror:
             "winner": str(run.winner).lower(),
             "stop_reason": run.stop_reason[:LONGEST_TAG],
             "error": run.error[-LONGEST_TAG:],
+            "superseded": str(run.superseded).lower(),
             **run.provenance,
         }
+        # From these, a damaged ledger is rebuilt.
+        whole = json.dumps(run.written() | {"details": {}, "error": run.error[-500:]}, separators=(",", ":"))
+        if len(whole) <= LONGEST_TAG:
+            tags |= {"run": whole, "number": str(self._numbers[run.key])}
         return {f"bisweep.{name}": value for name, value in tags.items()}
 
 
 def _metric(name: str, value: float | None, milliseconds: int, step: int) -> Metric:
     # NaN rather than infinity, which MLflow would turn into a finite number.
-    return Metric(_metric_name(name), math.nan if value is None else value, milliseconds, step)
-
-
-def _metric_name(name: str) -> str:
-    """MLflow refuses a whole batch over one name such as `acc@1`."""
-    return re.sub(r"[^\w -]", "_", name)[:250]
+    return Metric(metric_name(name), math.nan if value is None else value, milliseconds, step)
 
 
 def _short(value: float | int | str) -> str:

@@ -51,7 +51,7 @@ class Tracker:
         return f"{backlog} runs still to store in MLflow" if backlog >= NOTABLE_BACKLOG else None
 
     def scores(self, criterion: str) -> dict[str, float]:
-        """The criterion of each finished search run, by key, as MLflow has it."""
+        """The criterion of each finished run that selection looks at, by key."""
         return self._insist(lambda mirror: mirror.scores(criterion))
 
     def flush(self) -> dict[str, str]:

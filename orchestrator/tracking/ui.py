@@ -5,11 +5,12 @@ import os
 import socket
 import sys
 from pathlib import Path
-from typing import Any
 
 from bisweep.methods import UsageError
+from bisweep.orchestrator.record.databases import damage
 from bisweep.orchestrator.record.manifest import MANIFEST, read_manifest
-from bisweep.orchestrator.tracking.store import QUIET_MLFLOW, Store, check_answers
+from bisweep.orchestrator.record.outline import Outline
+from bisweep.orchestrator.tracking.store import DATABASE, QUIET_MLFLOW, Store, check_answers
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 5000
@@ -20,16 +21,22 @@ def serve(folder: Path | None, port: int | None) -> None:
     """Becomes the server, unless the sweep was tracked by one already."""
     os.environ.update(QUIET_MLFLOW, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
     folder = (folder or _latest_sweep()).expanduser().resolve()
+    if not (folder / MANIFEST).exists() and (inside := sorted(folder.glob(f"*/{MANIFEST}"))):  # a comparison
+        if len(inside) > 1:
+            raise UsageError(f"{folder} holds several sweeps; name one, such as {inside[0].parent}")
+        folder = inside[0].parent
     store = Store(folder, read_manifest(folder))
     if store.uri.startswith(("http://", "https://")):
         print(f"This sweep is the experiment {store.manifest.experiment!r} on the server {store.shown}")
         return
     if not store.is_local:
         check_answers(store.uri)
+    elif fault := damage(folder / DATABASE, "experiments"):
+        raise UsageError(f"cannot read {folder / DATABASE}: {fault}. The sweep's own command rebuilds it.")
     port = _free_port(port)
     client, experiment = store.open()
     # Where the UI's own Share button keeps a view.
-    client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{VIEW}", _view(store.manifest.plan))
+    client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{VIEW}", _view(store.manifest.outline))
     page = f"#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
     print(f"Serving http://{HOST}:{port}/{page} (Ctrl-C stops it)", flush=True)
     server = [
@@ -48,10 +55,10 @@ def serve(folder: Path | None, port: int | None) -> None:
     )
 
 
-def _view(plan: dict[str, Any]) -> str:
+def _view(outline: Outline) -> str:
     """Runs grouped by method, and by role too, so that no average mixes winners with trials or controls."""
     keys = [{"mode": "tag", "groupByData": f"bisweep.{tag}"} for tag in ("group", "role")]
-    metrics = [f"metrics.`{name}`" for name in (plan["criterion"], "test_accuracy", "test_acc")]
+    metrics = [f"metrics.`{name}`" for name in (outline.criterion, "test_accuracy", "test_acc")]
     name, winner = "attributes.`Run Name`", "tags.`bisweep.winner`"
     columns = [*metrics, "tags.`bisweep.status`", winner, "attributes.`Models`"]
     return json.dumps(
@@ -67,7 +74,11 @@ def _view(plan: dict[str, Any]) -> str:
 
 
 def _latest_sweep() -> Path:
-    found = [path for pattern in (MANIFEST, f"sweeps/*/{MANIFEST}") for path in Path().glob(pattern)]
+    found = [
+        path
+        for pattern in (MANIFEST, f"sweeps/*/{MANIFEST}", f"sweeps/*/*/{MANIFEST}")
+        for path in Path().glob(pattern)
+    ]
     if not found:
         raise UsageError("there is no sweep here or under sweeps/; name its folder")
     return max(found, key=lambda path: path.stat().st_mtime).parent

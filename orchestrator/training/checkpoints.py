@@ -26,20 +26,21 @@ class Checkpoints:
     """Object stores cannot rename, so a file carries its own checksum in its name instead."""
 
     def __init__(self, filesystem: fs.FileSystem, root: str) -> None:
-        self._filesystem = filesystem
+        self.filesystem = filesystem
+        self.root = root
         self._root = f"{root}/checkpoints"
 
     def prepare(self) -> None:
         """On the driver, before any worker starts."""
         try:
-            self._filesystem.create_dir(self._root)
+            self.filesystem.create_dir(self._root)
         except OSError as error:
             raise SweepStopped(f"cannot create {self._root}: {error}") from error
 
     def check_shared(self) -> None:
         """On a worker. Checkpoints on a disk of its own would be lost with it, and to every other node."""
         try:
-            found = self._filesystem.get_file_info(self._root).type != fs.FileType.NotFound
+            found = self.filesystem.get_file_info(self._root).type != fs.FileType.NotFound
         except OSError as error:
             raise SweepStopped(f"cannot read the checkpoints under {self._root}: {error}") from error
         if not found:
@@ -54,11 +55,11 @@ class Checkpoints:
         data = buffer.getbuffer()
         path = f"{self._root}/{key}/{step:012}-{zlib.crc32(data):08x}.pt"
         try:
-            self._filesystem.create_dir(f"{self._root}/{key}")
-            with self._filesystem.open_output_stream(path) as file:
+            self.filesystem.create_dir(f"{self._root}/{key}")
+            with self.filesystem.open_output_stream(path) as file:
                 file.write(data)
             for old in self._paths(key)[KEPT:]:
-                self._filesystem.delete_file(old)
+                self.filesystem.delete_file(old)
         except OSError as error:
             raise SweepStopped(f"cannot write a checkpoint under {self._root}: {error}") from error
 
@@ -66,19 +67,32 @@ class Checkpoints:
         """The last one that was written whole. Damaged ones are removed on the way."""
         try:
             for path in self._paths(key):
-                with self._filesystem.open_input_stream(path) as file:
+                with self.filesystem.open_input_stream(path) as file:
                     data = file.read()
                 if path.endswith(f"-{zlib.crc32(data):08x}.pt"):
                     return torch.load(io.BytesIO(data), weights_only=True)
-                self._filesystem.delete_file(path)
+                self.filesystem.delete_file(path)
         except OSError as error:
             raise SweepStopped(f"cannot read the checkpoints under {self._root}: {error}") from error
         return None
 
+    def write_output(self, key: str, kind: str, contents: bytes) -> None:
+        """Something that a finished run leaves for the driver. Its last update says that it is whole."""
+        try:
+            self.filesystem.create_dir(f"{self._root}/{key}/outputs")
+            with self.filesystem.open_output_stream(f"{self._root}/{key}/outputs/{kind}") as file:
+                file.write(contents)
+        except OSError as error:
+            raise SweepStopped(f"cannot write under {self._root}: {error}") from error
+
+    def read_output(self, key: str, kind: str) -> bytes:
+        with self.filesystem.open_input_stream(f"{self._root}/{key}/outputs/{kind}") as file:
+            return bytes(file.read())
+
     def discard(self, key: str) -> None:
         with suppress(OSError):  # a short run never wrote one
-            self._filesystem.delete_dir(f"{self._root}/{key}")
+            self.filesystem.delete_dir(f"{self._root}/{key}")
 
     def _paths(self, key: str) -> list[str]:
-        files = self._filesystem.get_file_info(fs.FileSelector(f"{self._root}/{key}", allow_not_found=True))
-        return sorted((file.path for file in files), reverse=True)
+        files = self.filesystem.get_file_info(fs.FileSelector(f"{self._root}/{key}", allow_not_found=True))
+        return sorted((file.path for file in files if file.is_file), reverse=True)

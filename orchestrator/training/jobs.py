@@ -2,20 +2,23 @@
 
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from bisweep.errors import SweepStopped
-from bisweep.methods import Settings, UsageError
+from bisweep.methods import UsageError
+from bisweep.orchestrator.planning.budget import RUNGS
 from bisweep.orchestrator.record.trial import Run, Update
-from bisweep.orchestrator.training.loop import Conditions, Row, Training
+from bisweep.orchestrator.training.loop import Setup, Training
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
+    """A stage asks for all its runs, done or not, so that a resumed sweep cuts the same packs from them."""
+
     runs: Sequence[Run]
     #: The share of the budget to train up to.
     until: float = 1.0
@@ -23,21 +26,26 @@ class Job:
     #: How many workers have died on it since it last made progress.
     deaths: int = 0
 
+    def due(self) -> list[Run]:
+        """The runs that have yet to get there."""
+        rung = RUNGS.index(self.until) if self.until in RUNGS else len(RUNGS)
+        return [run for run in self.runs if run.status == "unfinished" and len(run.rungs) <= rung]
+
     def halves(self) -> list["Job"]:
         middle = len(self.runs) // 2
         return [replace(self, runs=self.runs[:middle]), replace(self, runs=self.runs[middle:])]
 
 
-def work(job: Job, conditions: Conditions, kinds: Mapping[str, type[Settings]]) -> Iterator[list[Update]]:
-    """Train the job's runs. `kinds` maps their method's name to its class.
+def work(job: Job, setup: Setup) -> Iterator[list[Update]]:
+    """Train the job's runs.
 
     A pack that raises, for lack of memory or for one row's settings, is halved and tried again, so that
     only the runs at fault fail.
     """
     ended: set[str] = set()
     try:
-        for rows, saved in _resume(job, conditions, kinds):
-            for news in Training(conditions, rows, saved).train(job.until):
+        for runs, saved in _resume(job, setup):
+            for news in Training(setup, runs, saved).train(job.until):
                 ended |= {update.key for update in news if update.at_rung or "status" in update.changes}
                 yield news
         return
@@ -50,7 +58,7 @@ def work(job: Job, conditions: Conditions, kinds: Mapping[str, type[Settings]]) 
     left = [run for run in job.runs if run.key not in ended]
     if len(left) > 1:
         for half in replace(job, runs=left).halves():
-            yield from work(half, conditions, kinds)
+            yield from work(half, setup)
     else:
         yield [Update(run.key, failure) for run in left]
 
@@ -63,15 +71,12 @@ def describe(error: Exception) -> dict[str, Any]:
     return {"status": "failed", "stop_reason": reason, "error": "".join(traceback.format_exception(error))}
 
 
-def _resume(
-    job: Job, conditions: Conditions, kinds: Mapping[str, type[Settings]]
-) -> Iterator[tuple[list[Row], list[dict[str, Any]]]]:
-    """Rows and their checkpoints, by step: a death in mid-save leaves some rows behind the others."""
-    by_step: dict[int | None, list[tuple[Row, Any]]] = defaultdict(list)
+def _resume(job: Job, setup: Setup) -> Iterator[tuple[list[Run], list[dict[str, Any]]]]:
+    """Runs and their checkpoints, by step: a death in mid-save leaves some runs behind the others."""
+    by_step: dict[int | None, list[tuple[Run, Any]]] = defaultdict(list)
     for run in job.runs:
-        saved = conditions.checkpoints.newest(run.key) if conditions.checkpoints else None
-        row = Row(run, kinds[run.method].create(run.settings))
-        by_step[saved["clock"]["steps"] if saved else None].append((row, saved))
+        saved = setup.checkpoints.newest(run.key) if setup.checkpoints else None
+        by_step[saved["clock"]["steps"] if saved else None].append((run, saved))
     while by_step:
         _, members = by_step.popitem()
-        yield [row for row, _ in members], [saved for _, saved in members if saved]
+        yield [run for run, _ in members], [saved for _, saved in members if saved]

@@ -1,8 +1,9 @@
 """Trains one pack up to a share of its budget. The one loop behind `run`, `sweep` and `trainable`."""
 
 import pickle
+import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -11,16 +12,18 @@ import torch
 
 from bisweep.methods import Meter, Settings, UsageError
 from bisweep.orchestrator.planning.budget import Budget
+from bisweep.orchestrator.record.learned import MODEL, VARIABLES, serialised
 from bisweep.orchestrator.record.trial import CurvePoint, Run, Update, finite
 from bisweep.orchestrator.training.checkpoints import Checkpoints
 from bisweep.tasks import Learner, Pack, Scores, Task
 
 HEARTBEAT_SECONDS = 2.0
+CPU = torch.device("cpu")
 
 
 @dataclass
 class Clock:
-    """What one row of a pack has spent."""
+    """What one configuration of a pack has spent."""
 
     steps: int = 0
     seconds: float = 0.0
@@ -29,7 +32,9 @@ class Clock:
 
 
 @dataclass
-class Row:
+class _Member:
+    """One configuration of a pack."""
+
     run: Run
     method: Settings
     curve: list[CurvePoint] = field(default_factory=list)
@@ -37,33 +42,37 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Conditions:
-    """What all packs of a sweep share, on one worker."""
+class Setup:
+    """What all jobs of a sweep share. It reaches each worker once, which fills in its own device."""
 
     task: Task
+    #: The class behind each name that a run's `method` may hold.
+    kinds: Mapping[str, type[Settings]]
     budget: Budget
-    device: torch.device
+    device: torch.device = CPU
     checkpoints: Checkpoints | None = None
     checkpoint_seconds: float = 60.0
+    data_checksum: str = ""
+    #: Variables that a worker must set or remove, and folders that it must add to its import path.
+    environment: Mapping[str, str | None] = field(default_factory=dict)
+    import_folders: Sequence[str] = ()
 
 
 class Training:
-    def __init__(
-        self, conditions: Conditions, rows: Sequence[Row], saved: Sequence[dict[str, Any]] = ()
-    ) -> None:
-        """`saved` holds a checkpoint for each row, all from one step, or nothing."""
-        self.conditions = conditions
-        self.task = conditions.task
-        self.rows = list(rows)
-        self.final = rows[0].run.role != "search"
+    def __init__(self, setup: Setup, runs: Sequence[Run], saved: Sequence[dict[str, Any]] = ()) -> None:
+        """`saved` holds a checkpoint for each run, all from one step, or nothing."""
+        self.setup = setup
+        self.task = setup.task
+        self.members = [_Member(run, setup.kinds[run.method].create(run.settings)) for run in runs]
+        self.final = runs[0].sees_test
         self.learner = self._new_learner()
-        self.budget = Budget(self.learner.length) if self.learner.length else conditions.budget
+        self.budget = Budget(self.learner.length) if self.learner.length else setup.budget
         self.clock = Clock()
         if saved:
             self._restore([each["learner"] for each in saved], Meter(**saved[0]["meter"]))
             self.clock = Clock(**saved[0]["clock"])
-            for row, each in zip(self.rows, saved, strict=True):
-                row.curve = each["curve"]
+            for member, each in zip(self.members, saved, strict=True):
+                member.curve = each["curve"]
         self._saved_at = time.monotonic()
 
     def train(self, until: float = 1.0) -> Iterator[list[Update]]:
@@ -72,17 +81,25 @@ class Training:
         if self.clock.steps == 0 and self.learner.length is None:
             yield self._score()
         for mark in self._marks(limit):
-            while self.rows and self._may_step(mark):
+            while self.members and self._may_step(mark):
                 self._advance(mark)
                 news = [] if self._may_step(mark) else self._score()
-                if time.monotonic() - self._saved_at >= self.conditions.checkpoint_seconds:
+                if time.monotonic() - self._saved_at >= self.setup.checkpoint_seconds:
                     self._save()
-                yield news + [self._update(row) for row in self.rows]
+                yield news + [self._update(member) for member in self.members]
         if until < 1:
             self._save()
-            yield [replace(self._update(row), at_rung=True) for row in self.rows]
-        elif self.rows:
+            yield [replace(self._update(member), at_rung=True) for member in self.members]
+        elif self.members:
             yield self._finish()
+
+    def is_spent(self) -> bool:
+        return not self._may_step(self.budget.amount)
+
+    def snapshot(self, index: int) -> dict[str, Any]:
+        """All that one configuration needs to go on."""
+        spent = {"clock": asdict(self.clock), "meter": asdict(self.learner.meter)}
+        return {"learner": self.learner.save(index), "curve": self.members[index].curve, **spent}
 
     def _marks(self, limit: float) -> list[float]:
         if self.learner.length:
@@ -93,6 +110,11 @@ class Training:
     def _spent(self, extra_rows: int = 0) -> float:
         return (self.learner.meter.total + extra_rows) / self.learner.rows_per_pass
 
+    def _progress(self) -> float:
+        return min(
+            (self.clock.steps if self.budget.unit == "steps" else self._spent()) / self.budget.amount, 1.0
+        )
+
     def _may_step(self, mark: float) -> bool:
         if self.budget.unit == "steps":
             return self.clock.steps < mark
@@ -101,9 +123,10 @@ class Training:
     def _advance(self, mark: float) -> None:
         """Step until the mark, or until a heartbeat is due."""
         started = time.perf_counter()
-        patience = min(HEARTBEAT_SECONDS, self.conditions.checkpoint_seconds)
+        patience = min(HEARTBEAT_SECONDS, self.setup.checkpoint_seconds)
         while True:
             before = self.learner.meter.total
+            self.learner.progress = self._progress()
             self.learner.advance()
             self.clock.steps += 1
             self.clock.dearest_step = max(self.clock.dearest_step, self.learner.meter.total - before)
@@ -111,9 +134,9 @@ class Training:
                 raise UsageError("the method calls no oracle, so it cannot be budgeted by cost")
             if not self._may_step(mark) or time.perf_counter() - started > patience:
                 break
-        if self.conditions.device.type == "cuda":
+        if self.setup.device.type == "cuda":
             torch.cuda.synchronize()
-        self.clock.seconds += (time.perf_counter() - started) / len(self.rows)
+        self.clock.seconds += (time.perf_counter() - started) / len(self.members)
 
     def _score(self) -> list[Update]:
         """Add a point to each curve, and return the last news of the rows that diverged."""
@@ -127,63 +150,77 @@ class Training:
                 )
         spent = {"oracle_cost": self._spent()} | ({"seconds": self.clock.seconds} if self.final else {})
         diverged = self.learner.diverged().tolist()
-        for index, figures in enumerate(_by_row(self.learner.diagnostics() | scores, len(self.rows))):
-            self.rows[index].curve.append((self.clock.steps, figures | spent))
+        for index, figures in enumerate(_by_row(self.learner.diagnostics() | scores, len(self.members))):
+            self.members[index].curve.append((self.clock.steps, figures | spent))
             diverged[index] |= figures.get(self.task.criterion, 0.0) is None
 
         reason = f"no longer finite at step {self.clock.steps}"
-        lost = [row for row, bad in zip(self.rows, diverged, strict=True) if bad]
-        news = [self._update(row, status="diverged", stop_reason=reason) for row in lost]
+        lost = [member for member, bad in zip(self.members, diverged, strict=True) if bad]
+        news = [self._update(member, status="diverged", stop_reason=reason) for member in lost]
         if lost:
             self._keep([index for index, bad in enumerate(diverged) if not bad])
         return news
 
     def _keep(self, indices: list[int]) -> None:
         saved, meter = [self.learner.save(index) for index in indices], self.learner.meter
-        self.rows = [self.rows[index] for index in indices]
-        if self.rows:
+        self.members = [self.members[index] for index in indices]
+        if self.members:
             self.learner = self._new_learner()
             self._restore(saved, meter)
 
     def _finish(self) -> list[Update]:
         reason = "ran to its end" if self.learner.length else f"spent its budget of {self.budget}"
-        news = [self._update(row, status="finished", stop_reason=reason, progress=1.0) for row in self.rows]
+        news = [
+            self._update(member, status="finished", stop_reason=reason, progress=1.0)
+            for member in self.members
+        ]
         for index, update in enumerate(news if self.final else ()):
             update.changes |= {"test": self._test(index), "details": self.task.details(self.learner, index)}
-            is_winner = self.rows[index].run.role == "final"
-            if is_winner and (predictor := self.task.predictor(self.learner, index)):
-                update.model = cloudpickle.dumps(predictor, pickle.HIGHEST_PROTOCOL)
+            if self.members[index].run.role == "final" and self.setup.checkpoints:
+                for kind, contents in self._outputs(index):
+                    self.setup.checkpoints.write_output(update.key, kind, contents)
+                    update.outputs.append(kind)
         return news
+
+    def _outputs(self, index: int) -> Iterator[tuple[str, bytes]]:
+        yield VARIABLES, serialised(self.learner.learned(index))
+        try:
+            predictor = self.task.predictor(self.learner, index)
+            pickled = predictor and cloudpickle.dumps(predictor, pickle.HIGHEST_PROTOCOL)
+        except Exception as error:  # the test scores must not be lost with it
+            print(
+                f"warning: a winner's model could not be saved: {type(error).__name__}: {error}",
+                file=sys.stderr,
+            )
+        else:
+            yield from [(MODEL, pickled)] if pickled else []
 
     def _test(self, index: int) -> dict[str, float | None]:
         if not self.task.is_stream:
-            return _by_row(self.task.test(self.learner), len(self.rows))[index]
-        last = self.rows[index].curve[-1][1]
+            return _by_row(self.task.test(self.learner), len(self.members))[index]
+        last = self.members[index].curve[-1][1]
         return {name.removeprefix("test_"): value for name, value in last.items() if name.startswith("test_")}
 
-    def _update(self, row: Row, **changes: Any) -> Update:
-        spent = self.clock.steps if self.budget.unit == "steps" else self._spent()
+    def _update(self, member: _Member, **changes: Any) -> Update:
         now = {
             "steps": self.clock.steps,
             "seconds": self.clock.seconds,
-            "progress": min(spent / self.budget.amount, 1.0),
-            "metrics": row.curve[-1][1] if row.curve else {},
+            "progress": self._progress(),
+            "metrics": member.curve[-1][1] if member.curve else {},
             "oracle_calls": asdict(self.learner.meter),
         }
-        points, row.points_sent = row.curve[row.points_sent :], len(row.curve)
-        return Update(row.run.key, now | changes, points)
+        points, member.points_sent = member.curve[member.points_sent :], len(member.curve)
+        return Update(member.run.key, now | changes, points)
 
     def _save(self) -> None:
-        if self.conditions.checkpoints:
-            shared = {"clock": asdict(self.clock), "meter": asdict(self.learner.meter)}
-            for index, row in enumerate(self.rows):
-                contents = {"learner": self.learner.save(index), "curve": row.curve, **shared}
-                self.conditions.checkpoints.write(row.run.key, self.clock.steps, contents)
+        if self.setup.checkpoints:
+            for index, member in enumerate(self.members):
+                self.setup.checkpoints.write(member.run.key, self.clock.steps, self.snapshot(index))
         self._saved_at = time.monotonic()
 
     def _new_learner(self) -> Learner:
-        run, methods = self.rows[0].run, [row.method for row in self.rows]
-        return self.task.learner(Pack(methods, run.seed, self.conditions.device, self.final, run.frozen_v))
+        run, methods = self.members[0].run, [member.method for member in self.members]
+        return self.task.learner(Pack(methods, run.seed, self.setup.device, self.final, run.frozen_v))
 
     def _restore(self, saved: list[dict[str, Any]], meter: Meter) -> None:
         self.learner.load(saved)

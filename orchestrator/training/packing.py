@@ -34,18 +34,18 @@ class Packer:
         self._kinds = kinds
         self._placement = placement
 
-    def jobs(self, cohort: Sequence[Run], due: Sequence[Run], until: float = 1.0) -> list[Job]:
-        wanted = {run.key for run in due}
+    def cut(self, job: Job) -> list[Job]:
+        """A job for each pack that has runs still due."""
+        wanted = {run.key for run in job.due()}
         alike: dict[object, list[Run]] = defaultdict(list)
-        for run in cohort if wanted else ():
+        for run in job.runs if wanted else ():
+            shared = (run.seed, *self._method(run).shared_values().items())
             # A final run trains alone, so that its clock is its own.
-            alike[
-                tuple(self._method(run).shared_values().items()) if run.role == "search" else run.key
-            ].append(run)
+            alike[run.key if run.sees_test else shared].append(run)
         packs = [
             [run for run in pack if run.key in wanted] for runs in alike.values() for pack in self._cut(runs)
         ]
-        return [Job(pack, until, self._gpu_share(pack)) for pack in packs if pack]
+        return [Job(pack, job.until, self._gpu_share(pack)) for pack in packs if pack]
 
     def memory(self, pack: Sequence[Run]) -> int:
         return self._task.memory(self._method(pack[0]), len(pack))

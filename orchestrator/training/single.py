@@ -1,5 +1,6 @@
 """One configuration, in this process, with no Ray and no MLflow."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,15 +8,20 @@ from typing import Any
 
 import torch
 
+from bisweep.errors import note
 from bisweep.methods import Settings, UsageError
-from bisweep.orchestrator.planning.budget import Budget
+from bisweep.orchestrator.planning.budget import Budget, choose_budget
 from bisweep.orchestrator.planning.options import Options
-from bisweep.orchestrator.planning.overrides import build_task, method_overrides, one_value
-from bisweep.orchestrator.planning.plan import check_limits, choose_budget
+from bisweep.orchestrator.planning.overrides import (
+    build_task,
+    method_overrides,
+    one_value,
+    outranked_defaults,
+)
 from bisweep.orchestrator.planning.plugins import load_plugins
 from bisweep.orchestrator.record.trial import Run, Update
 from bisweep.orchestrator.training.jobs import describe
-from bisweep.orchestrator.training.loop import Conditions, Row, Training
+from bisweep.orchestrator.training.loop import Setup, Training
 from bisweep.search_spaces import load_space
 from bisweep.settings import Spec
 from bisweep.tasks import TASKS, Task
@@ -33,22 +39,35 @@ class Single:
 
     @staticmethod
     def create(task_name: str, name: str, options: Options, seed: int) -> "Single":
-        check_limits(options)
         load_plugins(options.plugins)
         task = build_task(TASKS[task_name], options.settings, {})
         kind = task.method(name)
         values = {
             key: one_value(kind.spec(key), given) for key, given in method_overrides(options.settings).items()
         }
-        budget = choose_budget(task, options, load_space(type(task), "paper").steps)
+        budget = choose_budget(task, options, load_space(type(task), "paper"))
         single = Single(task, name, task.configure(name, values), budget, int(_SEED.check(seed)))
+        for text in outranked_defaults(task, name, single.method, values):
+            note(text)
         task.prepare()
+        found = task.preflight({name: single.method})
+        if found.refused:
+            raise UsageError(f"{name} cannot run on {task.name}: {found.refused[name]}")
+        for warning in found.warnings:
+            print(f"warning: {warning}", file=sys.stderr)
         return single
 
-    def train(self, device: torch.device) -> Iterator[Run]:
+    def new_run(self) -> Run:
+        return Run("search", self.name, self.name, self.method.values(), self.seed)
+
+    def training(self, device: torch.device, saved: dict[str, Any] | None = None) -> Training:
+        setup = Setup(self.task, {self.name: type(self.method)}, self.budget, device)
+        return Training(setup, [self.new_run()], [saved] if saved else [])
+
+    def follow(self, training: Training) -> Iterator[Run]:
         """The run as it stands at each point of its curves, and at its end."""
-        run = Run("search", self.name, self.name, self.method.values(), self.seed)
-        for news in Training(Conditions(self.task, self.budget, device), [Row(run, self.method)]).train():
+        run = self.new_run()
+        for news in training.train():
             for update in news:
                 update.apply(run)
                 if update.points or run.status != "unfinished":
@@ -75,9 +94,9 @@ def run(
     """Returns the trial that `bisweep run --json` prints. `settings` may hold `task.NAME` too."""
     options = Options(settings=settings or {}, steps=steps, cost=cost, device=device, plugins=plugins)
     single = Single.create(task, method, options, seed)
-    latest = Run("search", method, method, single.method.values(), seed)
+    latest = single.new_run()
     try:
-        for reached in single.train(local_device(device)):
+        for reached in single.follow(single.training(local_device(device))):
             latest = reached
     except UsageError:
         raise

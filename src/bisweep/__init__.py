@@ -7,10 +7,17 @@ from bisweep.lazy import lazy_exports
 if TYPE_CHECKING:
     from bisweep.labels import clean
     from bisweep.methods import solve
-    from bisweep.orchestrator import run, sweep
+    from bisweep.orchestrator import compare, run, sweep
 
 __version__ = "0.2.0"
-__all__ = ["clean", "run", "solve", "sweep"]
+__all__ = ["clean", "compare", "run", "solve", "sweep"]
 __getattr__ = lazy_exports(
-    __name__, {"clean": "labels", "run": "orchestrator", "solve": "methods", "sweep": "orchestrator"}
+    __name__,
+    {
+        "clean": "labels",
+        "compare": "orchestrator",
+        "run": "orchestrator",
+        "solve": "methods",
+        "sweep": "orchestrator",
+    },
 )

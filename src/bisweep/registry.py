@@ -1,10 +1,9 @@
 """Classes by name."""
 
-import sys
 from collections.abc import Callable
 from typing import TypeVar
 
-from bisweep.errors import UnknownName, UsageError
+from bisweep.errors import UnknownName, UsageError, note
 
 Base = TypeVar("Base")
 Registered = TypeVar("Registered", bound=type)
@@ -30,7 +29,7 @@ class Registry(dict[str, type[Base]]):
         def add(cls: Registered) -> Registered:
             taken = self.get(name, cls)
             if _is_built_in(taken) and not _is_built_in(cls) and name not in self._reserved:
-                print(f"note: your {self.kind} {name!r} takes the place of bisweep's own", file=sys.stderr)
+                note(f"your {self.kind} {name!r} takes the place of bisweep's own")
             # The same class defined again, as when a notebook cell is run twice, is no clash.
             elif (taken.__module__, taken.__qualname__) != (cls.__module__, cls.__qualname__):
                 raise UsageError(f"the {self.kind} {name!r} is already defined in {taken.__module__}")

@@ -19,7 +19,7 @@ STATUSES = ("finished", "pruned", "diverged", "failed")
 
 def varied_axes(findings: Findings, group: str) -> dict[str, Axis]:
     axes = findings.plan["groups"][group]["axes"]
-    return {name: parse_axis(written) for name, written in axes.items() if is_varied(written)}
+    return {name: parse_axis(written) for name, written in axes.items() if is_varied(parse_axis(written))}
 
 
 def axis_title(name: str, axis: Axis) -> str:

@@ -1,0 +1,150 @@
+"""`finish`: takes the trials of a user's own Tune experiment as the search of a sweep."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ray import tune
+
+from bisweep.errors import UsageError
+from bisweep.orchestrator.driver import Sweep, quiet_libraries
+from bisweep.orchestrator.execution.trainable import DESCRIPTION
+from bisweep.orchestrator.planning.budget import Budget
+from bisweep.orchestrator.planning.options import Options, taking
+from bisweep.orchestrator.planning.plan import Plan, outline_of
+from bisweep.orchestrator.planning.plugins import load_plugins
+from bisweep.orchestrator.record.manifest import MANIFEST
+from bisweep.orchestrator.record.results import Results
+from bisweep.orchestrator.record.trial import CurvePoint, Run, digest
+from bisweep.orchestrator.search.selection import ranked
+from bisweep.search_spaces import Axis, Choices, MethodSpace, Range, load_space
+from bisweep.tasks import TASKS
+
+#: A trial's results in order, each as `trainable` described it.
+History = list[dict[str, Any]]
+
+_DECIDED = (
+    "methods",
+    "space",
+    "settings",
+    "steps",
+    "cost",
+    "search",
+    "trials",
+    "prune",
+    "by",
+    "sampler",
+    "pruner",
+)
+#: A number with more values than this among the trials is shown as a range.
+_MOST_CHOICES = 12
+
+
+@taking(Options)
+def finish(grid: Any, options: Options) -> dict[str, Any]:
+    """Select among the trials of `trainable`, run the winner's seeds and the controls, and score on test.
+
+    `grid` is what `Tuner.fit` or `tune.run` returned. The keywords and the result are those of `sweep`, less
+    the keywords that describe a search.
+    """
+    for name in _DECIDED:
+        if getattr(options, name):
+            raise UsageError(f"finish takes no {name}: the Tune experiment has settled that")
+    histories = _histories(grid)
+    with quiet_libraries():
+        trials = [_as_run(name, history) for name, history in histories.items()]
+        runs = [run for run, _ in trials]
+        plan = _plan([history[-1] for history in histories.values()], runs, options)
+        checked = Sweep.checked(plan, options)
+        if (checked.out / MANIFEST).exists() and {run.key for run in Results(checked.out).trials} - {
+            run.key for run in runs
+        }:
+            raise UsageError(f"{checked.out} holds the trials of another experiment; name another out")
+        warnings = _warnings(plan, runs, [history[-1] for history in histories.values()])
+        manifest = replace(checked.manifest, lasting_warnings=checked.manifest.lasting_warnings | warnings)
+        return replace(checked, manifest=manifest).run(trials)
+
+
+def _histories(grid: Any) -> dict[str, History]:
+    if isinstance(grid, tune.ExperimentAnalysis):
+        grid = tune.ResultGrid(grid)
+    if not isinstance(grid, tune.ResultGrid):
+        raise UsageError(f"finish needs what Tuner.fit or tune.run returned, not {type(grid).__name__}")
+    histories = {}
+    for result in (grid[index] for index in range(len(grid))):
+        if result.metrics and DESCRIPTION in result.metrics:
+            frame = result.metrics_dataframe
+            earlier = list(frame[DESCRIPTION]) if frame is not None and DESCRIPTION in frame else []
+            history = [json.loads(text) for text in (*earlier, result.metrics[DESCRIPTION])]
+            if result.error:
+                history[-1]["run"] |= {
+                    "status": "failed",
+                    "stop_reason": str(result.error).strip().splitlines()[-1],
+                }
+            histories[str(result.metrics["trial_id"])] = history
+    if not histories:
+        raise UsageError("no trial of this experiment has a result from bisweep's trainable")
+    return histories
+
+
+def _as_run(name: str, history: History) -> tuple[Run, list[CurvePoint]]:
+    last = history[-1]["run"]
+    run = Run(
+        "search", last["method"], last["method"], last["settings"], last["seed"], proposal=last["settings"]
+    )
+    run.key = digest(name)  # two trials may have the same settings
+    run.status, run.stop_reason = last["status"], last["stop_reason"]
+    run.steps, run.metrics, run.oracle_calls = last["steps"], last["metrics"], last["oracle_calls"]
+    run.error = run.stop_reason if run.status == "failed" else ""
+    if run.status == "unfinished":
+        run.status, run.stop_reason = (
+            ("finished", "spent its budget") if history[-1]["ended"] else ("pruned", "stopped by Tune")
+        )
+    curve = {
+        each["run"]["steps"]: each["run"]["metrics"] for each in history if each["run"]["steps"] <= run.steps
+    }
+    return run, sorted(curve.items())
+
+
+def _plan(described: Sequence[dict[str, Any]], runs: Sequence[Run], options: Options) -> Plan:
+    first = described[0]
+    if any(each["task_settings"] != first["task_settings"] for each in described):
+        raise UsageError("the trials differ in the task's settings, so their scores cannot be compared")
+    load_plugins([*first["plugins"], *options.plugins])
+    task, method = TASKS[first["task"]].create(first["task_settings"]), first["method"]
+    axes = {name: _axis([run.settings[name] for run in runs]) for name in runs[0].settings}
+    spaces, budget = (
+        {method: MethodSpace(method, task.configure(method), axes)},
+        Budget.parse(first["budget"]),
+    )
+    seeds = load_space(type(task), "paper").seeds or 5 if options.seeds is None else options.seeds
+    choices = {"space": "tune", "search": "tune", "trials": len(runs), "prune": False, "by": None}
+    outline = outline_of(task, spaces, budget, seeds=seeds, controls=options.controls, **choices)
+    outline = replace(outline, groups={method: replace(outline.groups[method], trials=len(runs))})
+    return Plan(outline, task, spaces, budget, digest([run.key for run in runs]))
+
+
+def _axis(values: list[Any]) -> Axis:
+    distinct = sorted(set(values))
+    if len(distinct) <= _MOST_CHOICES or not isinstance(distinct[0], float):
+        return Choices(tuple(distinct))
+    return Range(distinct[0], distinct[-1], log=distinct[0] > 0 and distinct[-1] > 10 * distinct[0])
+
+
+def _warnings(plan: Plan, runs: Sequence[Run], described: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """If Tune let no trial reach the budget, those that went furthest stand for the finished ones."""
+    warnings = {}
+    stopped = [run for run in runs if run.status == "pruned"]
+    if stopped and not ranked(runs, plan.outline):
+        furthest = max(run.steps for run in stopped)
+        for run in stopped:
+            run.status = "finished" if run.steps == furthest else run.status
+        warnings["tune.short"] = f"no trial reached its budget, so the winner was chosen at step {furthest}"
+    best = next(iter(ranked(runs, plan.outline)), None)
+    if any(run is best and each["rescheduled"] for run, each in zip(runs, described, strict=True)):
+        warnings["tune.rescheduled"] = (
+            "the scheduler changed the winner's settings on the way. Its last settings were trained afresh, "
+            "which need not repeat its validation score"
+        )
+    return warnings

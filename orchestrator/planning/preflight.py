@@ -1,0 +1,46 @@
+"""The checks of the machine and of the task that come before any work."""
+
+import joblib
+
+from bisweep.errors import UsageError
+from bisweep.orchestrator.execution.cluster import check_callbacks, check_reachable
+from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.planning.plan import Plan
+from bisweep.orchestrator.tracking.store import check_answers, chosen_uri
+from bisweep.orchestrator.training.checkpoints import open_storage
+from bisweep.orchestrator.training.single import local_device
+
+
+def check_machine(options: Options) -> None:
+    check_reachable(options.address)
+    check_callbacks(options.callbacks)
+    if not options.address:
+        local_device(options.device)
+        if options.threads > (cores := joblib.cpu_count()):
+            raise UsageError(f"--threads is {options.threads}, but this machine has {cores} cores")
+    if options.storage:
+        try:
+            filesystem, root = open_storage(options.storage)
+            filesystem.create_dir(root)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"cannot use --storage {options.storage}: {error}") from None
+    if uri := chosen_uri(options.tracking_uri):
+        check_answers(uri)
+
+
+def tried_out(plan: Plan, leave_out: bool) -> tuple[Plan, list[str]]:
+    """The plan without the methods that the task refuses, and the task's warnings."""
+    found = plan.task.preflight(plan.examples())
+    remaining = plan.without(found.refused)
+    if found.refused and not (leave_out and remaining.spaces):
+        reasons = {
+            reason: [name for name in found.refused if found.refused[name] == reason]
+            for reason in found.refused.values()
+        }
+        raise UsageError(
+            "\n".join(
+                f"{', '.join(names)} cannot run on {plan.task.name}: {reason}"
+                for reason, names in reasons.items()
+            )
+        )
+    return remaining, list(found.warnings)

@@ -1,0 +1,79 @@
+"""The axes of the space `auto`, which follow from each setting's own declaration and its default."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from bisweep.errors import UsageError
+from bisweep.search_spaces.axes import Axis, Choices, Range, tidy
+from bisweep.settings import Settings, Spec
+
+STEP_SIZE_SPAN = 1000.0
+#: For a float that declares nothing, and whose name does not say that it is a step size.
+OTHER_SPAN = 10.0
+#: An outer step may hold so many inner ones that the budget still has room for this many outer steps.
+FEWEST_OUTER_STEPS = 20
+
+_STEP_SIZE = re.compile(r"(^|_)(lr|rate|step|stepsize)($|_)")
+
+
+def auto_axes(defaults: Settings, cost: float | None) -> dict[str, Axis]:
+    """Without a `cost`, whole numbers stay at their defaults: more inner steps or rows would be free."""
+    axes = {}
+    for name in defaults.specs():
+        spec = defaults.spec(name)
+        if (cost or spec.kind is not int) and (axis := _axis(spec, defaults, cost or 0)):
+            axes[name] = axis
+    return axes
+
+
+def limits(spec: Spec) -> tuple[float, float]:
+    """The least and the most that a search may try, a little inside a limit that is itself excluded."""
+    bounds = spec.bounds
+    low, high = bounds.get("above", -math.inf), bounds.get("below", math.inf)
+    if spec.kind is int:
+        low, high = low + 1, high - 1
+    else:
+        width = min(high, bounds.get("at_most", high)) - max(low, bounds.get("at_least", low))
+        low, high = (
+            (low + 1e-9 * width, high - 0.01 * width) if width < math.inf else (low * 1.01, high * 0.99)
+        )
+    return max(low, bounds.get("at_least", low)), min(high, bounds.get("at_most", high))
+
+
+def _axis(spec: Spec, defaults: Settings, cost: float) -> Axis | None:
+    default, (low, high) = getattr(defaults, spec.name), limits(spec)
+    search, span = _declared(type(defaults), spec)
+    if search is None and spec.kind is float:
+        is_step_size = _STEP_SIZE.search(spec.name)
+        search = "linear" if high - low < math.inf and not is_step_size else "log"
+        span = span or (STEP_SIZE_SPAN if is_step_size else OTHER_SPAN)
+    if not search:
+        return None
+    if not isinstance(search, str | bool):
+        return Choices(tuple(search))
+    if spec.kind not in (int, float) or (search == "linear" and high - low == math.inf):
+        raise UsageError(f"{spec.name} has search={search!r}, which needs a number with limits")
+    if search == "log":
+        if default <= 0:  # it switches something off, and has no scale
+            return None
+        span = span or (STEP_SIZE_SPAN if spec.kind is float else OTHER_SPAN)
+        low, high = max(low, tidy(default / span)), min(high, tidy(default * span))
+    if spec.kind is int:
+        high = min(high, max(default, cost / FEWEST_OUTER_STEPS)) if spec.name.endswith("steps") else high
+        low, high = math.ceil(low), math.floor(high)
+    if low >= high:
+        return None
+    return Range(low, high, log=search == "log", widen=search == "log" and spec.kind is float)
+
+
+def _declared(kind: type[Settings], spec: Spec) -> tuple[str | bool | Sequence | None, float | None]:
+    """A subclass that only gives a setting a new default searches it as its base does."""
+    bases = (base.specs().get(spec.name) for base in kind.__mro__ if issubclass(base, Settings))
+    found = next((each for each in bases if each and each.search is not None), spec)
+    return found.search, spec.span or found.span
+
+
+def is_step_size(axis: Axis) -> bool:
+    """Whether a range is as wide as a step size's, about which least is known in advance."""
+    return isinstance(axis, Range) and axis.widen and axis.high >= axis.low * STEP_SIZE_SPAN**1.5
