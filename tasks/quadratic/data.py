@@ -25,8 +25,10 @@ def random_rows(
     in_v = mixed.T @ torch.linalg.solve(hessian, mixed) + _with_spectrum(v_size, _FLATTEST, generator)
     moments = torch.cat([torch.cat([in_v, mixed.T], dim=1), torch.cat([mixed, hessian], dim=1)])
     white = _orthonormal(rows, v_size + theta_size, generator) * rows**0.5
-    targets = torch.randn(rows, 1, generator=generator, dtype=torch.float64)
-    return torch.cat([white @ torch.linalg.cholesky(moments).T, targets], dim=1)
+    p = white @ torch.linalg.cholesky(moments).T
+    # f and g each have a centre of their own. Were they close, v could do well by ignoring θ*(v).
+    centre, noise = (torch.randn(size, 1, generator=generator, dtype=torch.float64) for size in p.shape[::-1])
+    return torch.cat([p, p @ centre + noise], dim=1)
 
 
 def outer_rows(rows: int, v_size: int, theta_size: int, coupling: float, generator: Generator) -> Tensor:

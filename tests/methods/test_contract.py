@@ -71,3 +71,13 @@ def test_a_missing_decorator_is_pointed_out():
 
     with pytest.raises(AssertionError, match="lacks @dataclass"):
         check_method(Undecorated)
+
+
+def test_two_generators_in_one_step_are_pointed_out():
+    class Repeating(Method):
+        def step(self, problem, state):
+            a, b = (problem.inner.sample(8, state.generator()).at(state.v, state.theta) for _ in range(2))
+            return self.move_v(problem, state, a.grad_v + b.grad_v)
+
+    with pytest.raises(AssertionError, match=r"must call state.generator\(\) once a step.*same batches"):
+        check_method(Repeating)

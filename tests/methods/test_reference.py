@@ -1,7 +1,7 @@
 """Iterates of other people's implementations, in float64 on full batches.
 
 `iris_steps.json` is from the BOME authors' code (data: Anderson and Fisher), `benchopt_steps.json` from
-benchopt/benchmark_bilevel, and each case of `authors_steps.json` from the repository and commit that it names.
+benchopt/benchmark_bilevel, and each case of `authors_steps.json` from the source that it names.
 """
 
 import json
@@ -144,7 +144,7 @@ def srba(draws):
 def saba(draws):
     now, g_table, f_table = START, np.zeros((4, 3, 3)), np.zeros((4, 3, 3))
     for (f,), (g,) in draws:
-        theta, u, v = now
+        theta, _, v = now
         of_f = np.array([0 * theta, -slope(VAL, theta, f), 0.1 * v])
         of_g = three(*now, f, g) - of_f
         estimate = of_f - f_table[f[0]] + f_table.mean(0) + of_g - g_table[g[0]] + g_table.mean(0)

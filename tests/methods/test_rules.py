@@ -194,6 +194,26 @@ def test_f2sa():
     assert_at(run("f2sa", 3, inner_steps=1, multiplier=0.5, multiplier_growth=1), v, theta)
 
 
+def test_borep_moves_theta_on_every_other_step():
+    v, theta, u, m = V0, THETA0, 0, 0
+    for step in range(5):
+        u -= 0.2 * (2 * u - (theta - 1))
+        m = 0.9 * m + 0.1 * (v + 3 * u)
+        for _ in range(0 if step % 2 else 3):
+            theta -= A * g_theta(v, theta)
+        v -= B * m / abs(m)
+    assert_at(run("borep", 5, neumann_lr=0.2), v, theta)
+
+
+def test_f2sa2():
+    v, plus, minus = V0, THETA0, THETA0
+    for _ in range(3):
+        plus -= A * (g_theta(v, plus) + (plus - 1) / 4)
+        minus -= A * (g_theta(v, minus) - (minus - 1) / 4)
+        v -= B * (v - 2 * 3 * (plus - minus))
+    assert_at(run("f2sa2", 3, inner_steps=1, multiplier=4, outer_optimizer="sgd"), v, plus)
+
+
 def test_vpbgd():
     v, theta, z = V0, THETA0, THETA0
     for gamma, scale in ((0, 1), (2, 1 / 2), (4, 1 / 4), (4, 1 / 4)):

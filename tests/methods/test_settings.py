@@ -55,3 +55,26 @@ def test_a_name_cannot_be_taken_twice_or_hold_a_comma():
         registry.register("mine")(type("Second", (), {}))
     with pytest.raises(UsageError, match="holds a comma"):
         registry.register("a,b")
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "value"),
+    [
+        ("meha", "multiplier_power", 0.5),
+        ("masoba", "averaging", 0),
+        ("srba", "period", 0),
+        ("pzobo", "smoothing", 0),
+        ("sama", "radius", 0),
+        ("f2sa2", "multiplier", 0),
+        ("itd", "truncate", -1),
+        ("sustain", "solver_steps", -1),
+        ("scalebio", "inner_optimizer", "normalized"),
+    ],
+)
+def test_an_impossible_setting_is_refused_by_name(name, setting, value):
+    with pytest.raises(UsageError, match=setting):
+        METHODS[name](**{setting: value})
+
+
+def test_a_variant_does_not_inherit_a_title():
+    assert (Bome.title, type("Variant", (Bome,), {}).title) == ("BOME", "")

@@ -147,3 +147,72 @@ def test_methods_and_tasks_import_without_the_orchestrator():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "bisweep.tasks" in loaded.split()
     assert not {"ray", "optuna", "mlflow", "pytest"} & set(loaded.split())
+
+
+def test_ten_and_ten_steps_equal_twenty():
+    data = torch.arange(20.0)
+    problem = Problem.from_functions(f, lambda v, theta, rows: g(v + data[rows], theta), inner_rows=20)
+    method, start = METHODS["saba"](batch_size=2, momentum=0.5), (torch.zeros(1), torch.ones(2))
+    first, whole = (solve(method, problem, *start, steps, seed=3) for steps in (10, 20))
+    for _ in range(2):  # resuming leaves the earlier result as it was
+        second = solve(method, problem, steps=10, resume=first)
+        assert torch.equal(second.v, whole.v) and torch.equal(second.theta, whole.theta)
+        assert (second.steps, second.oracle_calls) == (20, whole.oracle_calls)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"v0": torch.zeros(2)}, "either v0 and theta0, or resume"),
+        ({"seed": 1}, "has the seed 0, not 1"),
+        ({"method": METHODS["itd"]()}, "Itd cannot resume a result of Bome"),
+        ({"method": METHODS["bome"](schedule="cosine")}, "ends after 2 steps.*total_steps"),
+        ({"resume": torch.zeros(2)}, "resume must be a result of solve, not Tensor"),
+    ],
+)
+def test_a_bad_resume_is_refused(changes, message):
+    problem = Problem.from_functions(f, g)
+    earlier = solve(BOME, problem, torch.zeros(2), torch.ones(2), 2)
+    with pytest.raises(UsageError, match=message):
+        solve(**{"method": BOME, "problem": problem, "steps": 1, "resume": earlier} | changes)
+
+
+def test_a_callback_sees_each_step_and_may_stop_the_run():
+    arguments, seen = (BOME, Problem.from_functions(f, g), torch.zeros(2), torch.full((2,), 2.0)), []
+
+    def watch(result):
+        seen.append((result.steps, result.oracle_calls.total, "gap" in result.log))
+        result.theta.zero_()
+        return torch.tensor(True) if result.steps == 3 else 17
+
+    stopped = solve(*arguments, 10, callback=watch)
+    assert seen == [(1, 4, True), (2, 8, True), (3, 12, True)]
+    assert torch.equal(stopped.theta, solve(*arguments, 3).theta)
+
+
+def test_dictionaries_of_tensors_equal_their_flat_form():
+    def joined(parts):
+        return torch.cat([parts["weight"].flatten(), parts["bias"][None]])
+
+    def split(flat):
+        return {"weight": flat[:4].reshape(2, 2), "bias": flat[4]}
+
+    def project(v):
+        return {"bias": v["bias"].clamp(max=0), "weight": v["weight"]}
+
+    start, method = (
+        (torch.linspace(-1, 0, 5), torch.linspace(2, 3, 5)),
+        METHODS["itd"](inner_lr=0.2, outer_lr=9),
+    )
+    named = Problem.from_functions(
+        lambda v, theta: f(joined(v), joined(theta)), lambda v, theta: g(joined(v), joined(theta)), project
+    )
+    ours = solve(method, named, steps=1, resume=solve(method, named, *map(split, start), 2))
+    flat = solve(method, Problem.from_functions(f, g, lambda v: joined(project(split(v)))), *start, 3)
+    torch.testing.assert_close((ours.v, ours.theta), (split(flat.v), split(flat.theta)))
+
+
+def test_a_bad_entry_of_a_dictionary_is_named():
+    theta0 = {"weight": torch.ones(2), "steps": torch.tensor(3)}
+    with pytest.raises(UsageError, match=r"theta0\['steps'\] must be a floating-point tensor"):
+        solve(BOME, Problem.from_functions(f, g), torch.zeros(2), theta0, 1)
