@@ -4,9 +4,12 @@ from bisweep.methods import METHODS
 from bisweep.tasks import TASKS, Pack
 
 SHORT = {"inner_steps": 1, "solver_steps": 1}
+SMALL = ("toy-", "quadratic", "cleaning-digits")
 # Other tests register tasks that need a user's file.
 BILEVEL_TASKS = [
-    name for name, task in TASKS.items() if task.__module__.startswith("bisweep.tasks") and not task.is_stream
+    pytest.param(name, marks=() if name.startswith(SMALL) else pytest.mark.slow)
+    for name, task in TASKS.items()
+    if task.__module__.startswith("bisweep.tasks") and not task.is_stream
 ]
 
 
