@@ -113,6 +113,9 @@ class Task(Settings, ABC):
     #: A stream sets its own length and is scored after every step: by `validate` in the search, and by
     #: `test` in final runs.
     is_stream: ClassVar[bool] = False
+    #: False where a gradient is meant to differ from the slope, as with a detached weight. `preflight`
+    #: then takes no finite differences.
+    exact_gradients: ClassVar[bool] = True
     #: What the scores mean, and the task's own figures.
     display: ClassVar[Display] = Display()
     #: Extra curve points in a final run, spaced geometrically to resolve its start.
@@ -154,7 +157,10 @@ class Task(Settings, ABC):
 
     def preflight(self, methods: Mapping[str, Settings]) -> Preflight:
         """Try the task out, after `prepare`. A fault that no method could live with is a `UsageError`."""
-        return Preflight()
+        from bisweep.tasks.contract.preflight import try_out  # which imports this module
+
+        # Tests hold the built-in closed forms to autograd, so they need not pay for it at every start.
+        return Preflight() if type(self).__module__.startswith("bisweep.") else try_out(self, methods)
 
     @abstractmethod
     def learner(self, pack: Pack) -> Learner: ...

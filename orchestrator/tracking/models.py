@@ -1,32 +1,71 @@
-"""Logs a final run's model to MLflow, in a form that loads without bisweep."""
+"""Saves a final run's model in MLflow's format, and logs it."""
 
+import json
 import pickle
 import re
+import shutil
+from inspect import Parameter, Signature
 from pathlib import Path
+from typing import Any
 
+import mlflow.pyfunc
 import mlflow.pytorch
+import numpy as np
 import torch
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus
 from mlflow.exceptions import MlflowException
+from mlflow.models import Model, ModelSignature
+from mlflow.types import Schema, TensorSpec
+from torch import Tensor, nn
+
+from bisweep import __version__
+from bisweep.tasks import Predictor
+
+#: The name of a model's copy of `served_model.py`. Python imports a name once, so it has a version.
+LOADER = "bisweep_served_model_1"
 
 
 def save_model(pickled: bytes, folder: Path, warnings: list[str]) -> bool:
-    """False, with a warning, for a network that torch cannot export."""
+    """Into an empty folder. False, with a warning, for a model that cannot be saved."""
     try:
-        predictor = pickle.loads(pickled)
-        mlflow.pytorch.save_model(
-            predictor.module.eval(),
-            str(folder),
-            input_example=predictor.example.numpy(),
-            pip_requirements=[f"torch=={torch.__version__.partition('+')[0]}"],
-        )
+        _save_predictor(pickle.loads(pickled), folder, warnings)
     except OSError:
         raise
     except Exception as error:
-        warnings.append(f"a model could not be exported to MLflow: {str(error).strip().splitlines()[0]}")
+        warnings.append(f"a model could not be exported to MLflow: {_first_line(error)}")
         return False
     return True
+
+
+def _save_predictor(predictor: Predictor, folder: Path, warnings: list[str]) -> None:
+    """As an exported graph, which loads with torch alone; failing that, as a pickle."""
+    module, example = predictor.module.eval(), predictor.example
+    names = None if isinstance(example, Tensor) else list(example)
+    tensors = [example] if isinstance(example, Tensor) else list(example.values())
+    arrays = tuple(each.numpy() for each in tensors)
+    with torch.no_grad():
+        copies = [each.clone() for each in tensors]
+        outputs = module(dict(zip(names, copies, strict=True)) if names else copies[0])
+    signature = _signature(names, arrays, outputs)
+    needs = [f"torch=={torch.__version__.partition('+')[0]}"]
+
+    if predictor.exports:
+        try:
+            positional = _Positional(module, names) if names else module
+            given = arrays if len(arrays) > 1 else arrays[0].copy()
+            _save(positional, folder, "pt2", signature, needs, input_example=given)
+            return _add_loader(folder, names)
+        except OSError:
+            raise
+        except Exception as error:
+            warnings.append(
+                "torch cannot export the model, so it is saved as a pickle, which needs bisweep and the "
+                f"task's libraries to load: {_first_line(error)}"
+            )
+            shutil.rmtree(folder, ignore_errors=True)
+    _save(module, folder, "pickle", signature, [*needs, f"bisweep=={__version__}"])
+    return _add_loader(folder, names)
 
 
 def log_model(client: MlflowClient, experiment: str, run_id: str, folder: Path, registered_as: str) -> str:
@@ -52,3 +91,53 @@ def _register(client: MlflowClient, label: str, model: LoggedModel, run_id: str)
             raise
     # Not by its models:/ URI, which MLflow would look up in the process's default store.
     client.create_model_version(name, model.artifact_location, run_id, model_id=model.model_id)
+
+
+class _Positional(nn.Module):
+    """MLflow exports only a module whose inputs are tensors."""
+
+    def __init__(self, module: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.model = module
+
+        def forward(*inputs: Tensor) -> Tensor:
+            return self.model(dict(zip(names, inputs, strict=True)))
+
+        # torch.export matches the inputs' shapes to the parameters by place, and would take *inputs for one.
+        places = [Parameter(f"input_{place}", Parameter.POSITIONAL_OR_KEYWORD) for place in range(len(names))]
+        forward.__signature__ = Signature(places)  # type: ignore[attr-defined]
+        self.forward = forward
+
+
+def _save(
+    module: nn.Module, folder: Path, form: Any, signature: ModelSignature, needs: list[str], **options: Any
+) -> None:
+    mlflow.pytorch.save_model(
+        module, str(folder), serialization_format=form, signature=signature, pip_requirements=needs, **options
+    )
+
+
+def _signature(names: list[str] | None, arrays: tuple[np.ndarray, ...], outputs: Tensor) -> ModelSignature:
+    """Any number of rows; and, where they are whole numbers such as tokens, rows of any length."""
+    is_ragged = [each.ndim > 1 and each.dtype.kind != "f" for each in arrays]
+    inputs = [
+        TensorSpec(each.dtype, (-1,) * each.ndim if ragged else (-1, *each.shape[1:]), name)
+        for name, each, ragged in zip(names or [None], arrays, is_ragged, strict=True)
+    ]
+    found = (outputs.float() if outputs.dtype == torch.bfloat16 else outputs).numpy()
+    shape = (-1,) * found.ndim if any(is_ragged) else (-1, *found.shape[1:])
+    return ModelSignature(Schema(inputs), Schema([TensorSpec(found.dtype, shape)]))
+
+
+def _add_loader(folder: Path, names: list[str] | None) -> None:
+    (folder / "code").mkdir()
+    shutil.copyfile(Path(__file__).with_name("served_model.py"), folder / "code" / f"{LOADER}.py")
+    (folder / "data" / "inputs.json").write_text(json.dumps({"format": 1, "names": names}))
+    model = Model.load(folder)
+    environment = {"conda_env": "conda.yaml", "python_env": "python_env.yaml"}
+    mlflow.pyfunc.add_to_model(model, LOADER, "data", "code", model_config={"device": None}, **environment)
+    model.save(folder / "MLmodel")
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,6 +1,9 @@
 """What a sweep assumes of a task."""
 
 import json
+import warnings
+
+from torch import Tensor
 
 from bisweep.errors import UnknownName
 from bisweep.tasks.base import Learner, Pack, Scores, Task
@@ -13,6 +16,7 @@ from bisweep.tasks.contract.rules import (
     rule,
     variations,
 )
+from bisweep.tasks.modules.batches import map_tensors, tensors_of
 
 
 def check_task(task: Task, method: str = "bome", steps: int = 2) -> None:
@@ -28,6 +32,11 @@ def check_task(task: Task, method: str = "bome", steps: int = 2) -> None:
         rows = variations(task.configure(method))
     with rule(cls, "give the same checksum from every call of prepare"):
         require(task.prepare() == task.prepare(), "two calls differ")
+    with rule(cls, f"pass the preflight of a sweep of {method}"):
+        found = task.preflight({method: rows[0]})
+        require(not found.refused, "; ".join(found.refused.values()))
+    for warning in found.warnings:
+        warnings.warn(warning, stacklevel=2)
 
     with rule(cls, f"give one value a row for each score of validate, with {task.criterion!r} among them"):
         scores = task.validate(advance(task.learner(Pack(rows)), steps))
@@ -48,4 +57,5 @@ def check_task(task: Task, method: str = "bome", steps: int = 2) -> None:
             require_scores(task.test(learner), 1)
             json.dumps(task.details(learner, 0), allow_nan=False)
             if predictor := task.predictor(learner, 0):
-                require(len(predictor.module(predictor.example)) == len(predictor.example), "rows were lost")
+                example = map_tensors(Tensor.clone, predictor.example)
+                require(len(predictor.module(example)) == len(tensors_of(example)[0]), "rows were lost")

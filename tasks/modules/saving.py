@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 class NoModel(ObjectiveError):
     """The task has no `predict`, and `outer` does not show what its model is."""
 
+    def __str__(self) -> str:
+        return f"{self.args[0]}. Write `predict` to say what the model returns."
+
 
 @dataclass(frozen=True)
 class Form:

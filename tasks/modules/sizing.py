@@ -1,9 +1,10 @@
-"""How much memory a pack takes, from the activations of one small batch and the method's forecast."""
+"""How much memory a pack takes, from the activations of one small batch and the method's footprint."""
 
 from typing import TYPE_CHECKING
 
-from bisweep.methods import Settings
-from bisweep.tasks.modules.learner import Draws
+from bisweep.methods import Settings, StochasticMethod
+from bisweep.methods.core.footprint import Sizes
+from bisweep.methods.core.method import footprint_of
 from bisweep.tasks.modules.randomness import CPU
 from bisweep.tasks.modules.workbench import workbench
 
@@ -29,14 +30,14 @@ def pack_size(task: "ModuleTask", method: Settings) -> int:
 
 def _bytes_each(task: "ModuleTask", method: Settings) -> int:
     bench = workbench(task, 0, CPU)
-    sizes = bench.reader.rows("val1"), bench.reader.rows("train")
-    forecast = next(Draws(task, method, 0, ("val1", "train"), sizes).forecasts(0))
-    drawn = (sizes[role == "inner"] if chosen is None else len(chosen) for role, chosen in forecast.draws)
-    rows = max(drawn, default=sizes[1])
-    curved = sum(bool(needs.products) for needs in forecast.needs["inner"])
-    # Only a method that goes back over its path, as ITD does, holds several graphs. It uses one batch.
-    holds_all = rows <= task.chunk_rows and len(forecast.draws) <= 2
-    graphs = 1 + CURVED * (curved if holds_all else min(curved, 2))
-    entries = sum(each.numel() for each in bench.networks.trainable.tensors)
-    state = (STATE_COPIES + 2 * curved) * entries * bench.networks.dtype.itemsize
-    return int(state + graphs * bench.bytes_per_row * min(rows, task.chunk_rows))
+    networks, reader = bench.networks, bench.reader
+    sizes = Sizes(reader.rows("train"), reader.rows("val1"), sum(networks.v.sizes), sum(networks.theta.sizes))
+    footprint = footprint_of(method, sizes)
+    rows = footprint.rows
+    if task.step_rows and (task.paired_rows or not isinstance(method, StochasticMethod)):
+        rows = min(rows, task.step_rows)
+    # Points that span several chunks keep no graph.
+    graphs = 1 + footprint.points * (rows <= task.chunk_rows)
+    numbers = (STATE_COPIES + 2 * footprint.points) * (sizes.v + sizes.theta) + footprint.numbers
+    activations = CURVED * graphs * bench.bytes_per_row * min(rows, task.chunk_rows)
+    return int(numbers * networks.dtype.itemsize + activations)

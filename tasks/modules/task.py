@@ -14,7 +14,7 @@ from torch.utils.data import Dataset, default_collate
 from bisweep.errors import UsageError
 from bisweep.methods import Settings, setting
 from bisweep.settings import Value
-from bisweep.tasks.base import Pack, Predictor, Scores, Task
+from bisweep.tasks.base import Pack, Predictor, Preflight, Scores, Task
 from bisweep.tasks.modules.baseline import Baseline
 from bisweep.tasks.modules.learner import ModuleLearner
 from bisweep.tasks.modules.randomness import CPU
@@ -93,6 +93,11 @@ class ModuleTask(Task):
         forget()
         reader = workbench(self, 0, CPU).reader
         return hashlib.sha256(b"".join(map(reader.checksum, ("train", "val1", "val2")))).hexdigest()[:16]
+
+    def preflight(self, methods: Mapping[str, Settings]) -> Preflight:
+        from bisweep.tasks.contract.preflight import try_out  # which imports this module
+
+        return try_out(self, methods)
 
     def learner(self, pack: Pack) -> ModuleLearner:
         method = pack.rows[0]

@@ -1,0 +1,39 @@
+"""Runs a user's code in float64, whatever types it asks for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_NARROW = (torch.float32, torch.float16, torch.bfloat16)
+
+
+@contextmanager
+def in_float64() -> Iterator[None]:
+    """Converting the weights is not enough: losses and norm layers often call `.float()` themselves."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with _Widening():
+            yield
+    finally:
+        torch.set_default_dtype(default)
+
+
+class _Widening(TorchDispatchMode):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A view must stay one of its base, and an operation in place must reach its target.
+        kept = len(args) if func.is_view else int(func._schema.is_mutable)
+        options = {name: each if name == "out" else _widened(each) for name, each in (kwargs or {}).items()}
+        return func(*args[:kept], *map(_widened, args[kept:]), **options)
+
+
+def _widened(argument: Any) -> Any:
+    if isinstance(argument, Tensor):
+        return argument.double() if argument.dtype in _NARROW else argument
+    if isinstance(argument, list | tuple):
+        return [_widened(each) for each in argument]
+    return torch.float64 if isinstance(argument, torch.dtype) and argument in _NARROW else argument
