@@ -176,7 +176,7 @@ class _Work:
             # Ray must not be imported before `connected` has set its environment.
             from bisweep.orchestrator.execution.tune_runner import run_jobs
 
-            packer = Packer(plan.task, plan.kinds(), cluster.find_placement(options))
+            packer = Packer(plan.task, plan.kinds(), cluster.find_placement(options, plan.task))
             queue = JobQueue(self._phases(), self.ledger, packer, checkpoints, plan.task.criterion)
             setup = Setup(
                 plan.task,

@@ -181,6 +181,10 @@ class Task(Settings, ABC):
         """What else a final run keeps for the report, as JSON values."""
         return {}
 
+    def gains_from_gpu(self) -> bool:
+        """False keeps `--device auto` on cores: with small tensors, a GPU mostly waits for launches."""
+        return True
+
     def pack_size(self, method: Settings, device_type: str) -> int:
         """The most rows that are worth packing on a `cpu` or `cuda` device."""
         return 16

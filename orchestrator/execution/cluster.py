@@ -1,6 +1,7 @@
 """Starts or joins Ray, and finds out what it has to offer."""
 
 import logging
+import math
 import os
 import signal
 import socket
@@ -8,19 +9,20 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import torch
-
 from bisweep.allocator import ALLOCATOR_ENVIRONMENT
 from bisweep.environment import environment
 from bisweep.errors import SweepStopped
 from bisweep.methods import UsageError
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.record.fingerprint import users_modules
+from bisweep.orchestrator.training.machine import fall_back_to_cores, probe_gpu, usable_cores, usable_memory
 from bisweep.orchestrator.training.packing import Placement
+from bisweep.tasks import Task
 
 OBJECT_STORE_BYTES = 256 * 2**20
 #: Trials that may wait for resources at once; this is the demand that an autoscaler sees.
 PENDING_ON_A_CLUSTER = 64
+EXPLAIN_WAIT_SECONDS = 300.0
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -48,7 +50,7 @@ _NO_PLAIN_HTTP = {"all_proxy": "none://none", "no_proxy": "localhost,127.0.0.1",
 @contextmanager
 def connected(options: Options) -> Iterator[dict[str, str | None]]:
     """Yields the environment that workers must restore. A caller's own Ray is used, and left running."""
-    pending = PENDING_ON_A_CLUSTER if options.address else options.workers or os.cpu_count() or 1
+    pending = PENDING_ON_A_CLUSTER if options.address else options.workers or usable_cores()
     defaults = _TUNE_DEFAULTS | {"TUNE_MAX_PENDING_TRIALS_PG": str(pending)}
     with environment(_QUIET | ({} if options.address else _LOCAL), defaults):
         import ray
@@ -77,13 +79,18 @@ def _start(options: Options) -> dict[str, str | None]:
         with environment(_NO_PLAIN_HTTP):
             ray.init(
                 address="local",
-                num_cpus=options.workers and options.workers * options.threads,
+                num_cpus=options.workers * options.threads if options.workers else usable_cores(),
                 include_dashboard=False,
                 object_store_memory=OBJECT_STORE_BYTES,
                 logging_level=logging.CRITICAL,
                 log_to_driver=False,
             )
     except Exception as error:  # Ray raises a bare one when a busy machine makes it time out
+        if "AF_UNIX path length" in str(error):
+            raise UsageError(
+                f"Ray keeps sockets under $RAY_TMPDIR or $TMPDIR, and that path is too long ({error}). "
+                "Set RAY_TMPDIR to a short one on a local disk, such as /tmp."
+            ) from None
         raise SweepStopped(f"Ray did not start: {error}") from error
     return {name: os.environ.get(name) for name in _NO_PLAIN_HTTP}
 
@@ -127,28 +134,40 @@ def send_by_value(*classes: type) -> None:
         cloudpickle.register_pickle_by_value(module)
 
 
-def find_placement(options: Options) -> Placement:
+def find_placement(options: Options, task: Task) -> Placement:
     import ray
 
-    resources = ray.cluster_resources()
-    gpus = int(resources.get("GPU", 0))
     if all(node["Resources"].get("CPU", 0) < options.threads for node in ray.nodes()):
         print(f"Waiting for a node with {options.threads} or more cores to join", file=sys.stderr)
-    on_gpus = options.device == "cuda" or (options.device == "auto" and gpus > 0)
-    if on_gpus:
-        # max_calls, or a process bound to this GPU could later be granted another.
-        probe = ray.remote(num_gpus=0.25, max_calls=1, max_retries=-1)(_gpu_memory)
-        if not gpus:
-            print("Waiting for a node with a GPU to join", file=sys.stderr)
-        # On an autoscaling cluster, this request also starts the first GPU node.
-        gpu_memory = ray.get(probe.remote())
-        if gpu_memory:
-            return Placement("cuda", options.workers or max(gpus, 1), gpu_memory, asks_for_gpus=True)
-        if options.device == "cuda":
-            raise UsageError("--device cuda: a node declares a GPU, but torch finds no CUDA device there")
-    slots = max(1, int(resources.get("CPU", 0)) // options.threads)
-    return Placement("cpu", min(slots, options.workers or slots), resources["memory"] / slots, on_gpus)
+    has_gpus = options.gpus or ray.cluster_resources().get("GPU")
+    found = None
+    if options.device == "cuda" or (options.device == "auto" and has_gpus and task.gains_from_gpu()):
+        found = _probe_a_gpu()
+    resources = ray.cluster_resources()  # after the probe, which may have started a node
+    workers = min(max(1, int(resources.get("CPU", 0)) // options.threads), options.workers or math.inf)
+    if isinstance(found, int):
+        gpus = max(int(resources.get("GPU", 1)), options.gpus or 0)
+        at_once = (options.workers or math.inf) if options.gpus else workers
+        return Placement("cuda", int(min(gpus, at_once)), found, at_once, options.gpu_share)
+    if found:
+        fall_back_to_cores(options.device, found)
+    # Ray knows a container's limit, but not a Slurm job's.
+    memory = resources["memory"] if options.address else min(resources["memory"], usable_memory())
+    return Placement("cpu", int(workers), memory / workers)
 
 
-def _gpu_memory() -> int | None:
-    return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else None
+def _probe_a_gpu() -> int | str:
+    """On an autoscaling cluster, this also starts the first GPU node."""
+    import ray
+
+    if not ray.cluster_resources().get("GPU"):
+        print("Waiting for a node with a GPU to join", file=sys.stderr)
+    # max_calls, or a process bound to this GPU could later be granted another.
+    asked = ray.remote(num_gpus=0.25, max_calls=1, max_retries=-1)(probe_gpu).remote()
+    while not ray.wait([asked], timeout=EXPLAIN_WAIT_SECONDS)[0]:
+        print(
+            "Still waiting for a GPU. Others may hold them all, or the cloud may refuse to start a node: on "
+            "AWS, an account's quota of spot GPUs begins at 0. `ray status` on the head gives the cause.",
+            file=sys.stderr,
+        )
+    return ray.get(asked)

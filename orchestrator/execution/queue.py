@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from bisweep.orchestrator.planning.budget import RUNGS
 from bisweep.orchestrator.record.learned import keep
@@ -44,6 +45,9 @@ class JobQueue:
     def take(self) -> Job | None:
         return self._waiting.popleft() if self._waiting else None
 
+    def gpu_share(self, job: Job) -> float:
+        return self._packer.placement.gpu_share(job.gpu_share, len(self._open))
+
     def record(self, job: Job, updates: Sequence[Update]) -> None:
         runs: dict[str, Run] = {}
         for update in updates:
@@ -67,16 +71,24 @@ class JobQueue:
             self._next_phase()
 
     def retry(self, job: Job, cause: str | None) -> None:
-        """Its worker died (with no `cause`, before it began). Halving finds a run that kills workers."""
+        """Its worker died (with no `cause`, before it began)."""
         stage, queued_at = self._open[job]
         deaths = 1 if _furthest(job) > queued_at else job.deaths + (cause is not None)
-        left = replace(job, runs=[run for run in job.runs if run.status == "unfinished"], deaths=deaths)
-        if deaths <= DEATHS_FORGIVEN:
-            self._enqueue([left] if left.runs else [], stage)
-        elif len(left.runs) > 1:
-            self._enqueue(replace(left, deaths=DEATHS_FORGIVEN).halves(), stage)
+        if deaths > DEATHS_FORGIVEN:
+            self.blame(
+                job, {"status": "failed", "stop_reason": "its worker kept dying", "error": cause or ""}
+            )
+            return
+        left = replace(job, runs=_unfinished(job), deaths=deaths)
+        self._enqueue([left] if left.runs else [], stage)
+        self.complete(job)
+
+    def blame(self, job: Job, failure: dict[str, Any]) -> None:
+        """One of its runs ruins workers. The job is halved until that run is alone, and fails."""
+        left = replace(job, runs=_unfinished(job), deaths=DEATHS_FORGIVEN)
+        if len(left.runs) > 1:
+            self._enqueue(left.halves(), self._open[job][0])
         else:
-            failure = {"status": "failed", "stop_reason": "its worker kept dying", "error": cause or ""}
             self.record(job, [Update(run.key, failure) for run in left.runs])
         self.complete(job)
 
@@ -94,6 +106,10 @@ class JobQueue:
     def _enqueue(self, jobs: Sequence[Job], stage: Stage) -> None:
         self._open |= {job: (stage, _furthest(job)) for job in jobs}
         self._waiting += jobs
+
+
+def _unfinished(job: Job) -> list[Run]:
+    return [run for run in job.runs if run.status == "unfinished"]
 
 
 def _furthest(job: Job) -> int:

@@ -21,7 +21,8 @@ from bisweep.orchestrator.planning.plugins import plugin_folders
 from bisweep.orchestrator.record.trial import Run
 from bisweep.orchestrator.training.checkpoints import FORMAT
 from bisweep.orchestrator.training.loop import Training
-from bisweep.orchestrator.training.single import Single, local_device
+from bisweep.orchestrator.training.machine import local_device, repeatable
+from bisweep.orchestrator.training.single import Single
 from bisweep.tasks.cache import data_folder
 
 #: Under this key a result describes its run, as JSON, for `finish`.
@@ -63,15 +64,17 @@ def trainable(
         chosen = base.task if overrides == config else build_task(type(base.task), config, base.task.values())
         chosen.prepare()
         single = replace(base, task=chosen, method=base.method.create(base.method.values() | overrides))
-        _train(single, files, checkpoints)
+        device = local_device("auto" if ray.get_gpu_ids() else "cpu", chosen)
+        with repeatable(device):
+            _train(single, device, files, checkpoints)
 
     train.__name__ = "bisweep"
     return train
 
 
-def _train(single: Single, plugins: list[str], checkpoints: bool) -> None:
+def _train(single: Single, device: torch.device, plugins: list[str], checkpoints: bool) -> None:
     saved, task = _restored(), single.task
-    training = single.training(local_device("auto" if ray.get_gpu_ids() else "cpu"), saved)
+    training = single.training(device, saved)
     # Population-based training hands a trial another's checkpoint, and new settings.
     rescheduled = bool(saved and (saved["rescheduled"] or saved["settings"] != single.method.values()))
     described = {

@@ -47,7 +47,7 @@ class _Trials:
             "size": len(job.runs),
             "rung": job.until,
         }
-        return shown | {"gpu_share": job.gpu_share, "job": pickle.dumps(job)}
+        return shown | {"gpu_share": self.queue.gpu_share(job), "job": pickle.dumps(job)}
 
     def on_result(self, trial: str, message: Message) -> None:
         self._starting.discard(trial)
@@ -56,6 +56,8 @@ class _Trials:
         self.queue.record(self._jobs[trial], message.updates)
         if message.fatal:
             raise SweepStopped(message.fatal)
+        if message.spoiled:
+            self.queue.blame(self._jobs.pop(trial), message.spoiled)
         if message.job_done:
             self._idle_since[trial] = time.monotonic()
             self.queue.complete(self._jobs.pop(trial))

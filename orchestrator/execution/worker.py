@@ -19,8 +19,9 @@ from bisweep.environment import set_environment
 from bisweep.errors import SweepStopped
 from bisweep.orchestrator.record.provenance import device_name, software
 from bisweep.orchestrator.record.trial import Update
-from bisweep.orchestrator.training.jobs import Job, work
+from bisweep.orchestrator.training.jobs import GpuSpoiled, Job, work
 from bisweep.orchestrator.training.loop import Setup
+from bisweep.orchestrator.training.machine import repeatable
 from bisweep.tasks import DataError
 
 MESSAGE_SECONDS = 1.5
@@ -35,6 +36,8 @@ class Message:
     #: What the user's code has printed or warned of.
     output: str = ""
     job_done: bool = False
+    #: The failure that has left this worker's GPU unusable.
+    spoiled: dict[str, Any] | None = None
     #: Why the whole sweep must stop.
     fatal: str | None = None
 
@@ -83,12 +86,16 @@ class PackTrainable(tune.Trainable):
             setup = self._on_this_node()
             provenance = {"provenance": self._provenance(setup.device)}
             message.updates += [Update(run.key, provenance) for run in job.runs]
-            for news in work(job, setup):
-                message.updates += news
-                if time.monotonic() - sent_at >= min(MESSAGE_SECONDS, setup.checkpoint_seconds):
-                    yield message
-                    message, sent_at = Message(), time.monotonic()
+            with repeatable(setup.device):
+                for news in work(job, setup):
+                    message.updates += news
+                    if time.monotonic() - sent_at >= min(MESSAGE_SECONDS, setup.checkpoint_seconds):
+                        yield message
+                        message, sent_at = Message(), time.monotonic()
             message.job_done = True
+        except GpuSpoiled as error:
+            yield replace(message, spoiled=error.args[0])
+            raise  # Tune never reuses an actor that has raised
         except Exception as error:  # `work` keeps a run's own errors, so this one is the node's
             cause = error if isinstance(error, SweepStopped | DataError) else traceback.format_exc()
             message.fatal = f"on {socket.gethostname()}: {cause}"
@@ -114,6 +121,7 @@ class PackTrainable(tune.Trainable):
             "device": device_name(device),
             "threads": str(torch.get_num_threads()),
             "gpu_share": f"{self._granted().get('GPU', 0):g}",
+            "gpu": ",".join(map(str, ray.get_gpu_ids())) or "none",
             "node": ray.get_runtime_context().get_node_id()[:12],
             "data_checksum": self._setup.data_checksum,
         }

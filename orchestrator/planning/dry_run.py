@@ -4,7 +4,6 @@ import math
 import time
 from typing import Any
 
-import joblib
 import psutil
 import torch
 
@@ -15,8 +14,8 @@ from bisweep.orchestrator.search.pruning import expected_share
 from bisweep.orchestrator.search.sampling import first_round
 from bisweep.orchestrator.search.selection import confirming_runs
 from bisweep.orchestrator.training.jobs import Job
+from bisweep.orchestrator.training.machine import local_device, usable_cores, usable_memory
 from bisweep.orchestrator.training.packing import Packer, Placement
-from bisweep.orchestrator.training.single import local_device
 from bisweep.tasks import Pack
 
 MEASURED_SECONDS = 0.3
@@ -28,12 +27,12 @@ def estimate(plan: Plan, options: Options) -> dict[str, Any]:
     """For this machine. Start-up, scoring and a task's own controls are left out."""
     plan.task.prepare()
     torch.set_num_threads(options.threads)
-    device = local_device(options.device)
+    device = local_device(options.device, plan.task)
     if device.type == "cuda":
-        slots, memory = torch.cuda.device_count(), torch.cuda.get_device_properties(0).total_memory
+        slots, memory = torch.cuda.device_count(), torch.cuda.mem_get_info()[0]
     else:
-        slots = options.workers or max(1, joblib.cpu_count() // options.threads)
-        memory = psutil.virtual_memory().available // slots
+        slots = options.workers or max(1, usable_cores() // options.threads)
+        memory = usable_memory() // slots
     packer = Packer(plan.task, plan.kinds(), Placement(device.type, slots, memory))
     process_bytes = psutil.Process().memory_info().rss
 

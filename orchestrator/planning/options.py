@@ -82,7 +82,7 @@ class Options:
     )
     device: str = option(
         "auto",
-        "default: auto",
+        "default: auto, a GPU if there is one and the task gains from it",
         "auto|cpu|cuda",
         spec=Spec("device", str, None, choices=("auto", "cpu", "cuda")),
     )
@@ -90,6 +90,18 @@ class Options:
         None, "the most packs at once (default: all cores or GPUs)", "N", spec=_count("workers")
     )
     threads: int = option(1, "cores for each pack (default: 1)", "N", spec=_count("threads"))
+    gpus: int | None = option(
+        None,
+        "the GPUs that an autoscaling cluster can grow to (default: those it has)",
+        "N",
+        spec=_count("gpus"),
+    )
+    gpu_share: float | None = option(
+        None,
+        "of a GPU, for each pack (default: by the packs' memory and number)",
+        "SHARE",
+        spec=Spec("gpu_share", float, None, bounds={"at_least": 0.01, "at_most": 1}),
+    )
     checkpoint_seconds: float = option(
         60.0,
         "between checkpoints (default: 60)",

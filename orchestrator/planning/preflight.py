@@ -1,6 +1,6 @@
 """The checks of the machine and of the task that come before any work."""
 
-import joblib
+import torch
 
 from bisweep.errors import UsageError
 from bisweep.orchestrator.execution.cluster import check_callbacks, check_reachable
@@ -8,16 +8,20 @@ from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import Plan
 from bisweep.orchestrator.tracking.store import check_answers, chosen_uri
 from bisweep.orchestrator.training.checkpoints import open_storage
-from bisweep.orchestrator.training.single import local_device
+from bisweep.orchestrator.training.machine import usable_cores
 
 
 def check_machine(options: Options) -> None:
     check_reachable(options.address)
     check_callbacks(options.callbacks)
     if not options.address:
-        local_device(options.device)
-        if options.threads > (cores := joblib.cpu_count()):
-            raise UsageError(f"--threads is {options.threads}, but this machine has {cores} cores")
+        # A worker tries the GPU later: doing so here would hold some of its memory for the whole sweep.
+        if options.device == "cuda" and not torch.cuda.is_available():
+            raise UsageError("--device cuda: torch finds no CUDA device on this machine")
+        if options.gpus:
+            raise UsageError("--gpus is for a cluster; on one machine, choose GPUs with CUDA_VISIBLE_DEVICES")
+        if options.threads > (cores := usable_cores()):
+            raise UsageError(f"--threads is {options.threads}, but this machine has {cores} cores for it")
     if options.storage:
         try:
             filesystem, root = open_storage(options.storage)

@@ -13,6 +13,11 @@ from bisweep.methods import UsageError
 from bisweep.orchestrator.planning.budget import RUNGS
 from bisweep.orchestrator.record.trial import Run, Update
 from bisweep.orchestrator.training.loop import Setup, Training
+from bisweep.orchestrator.training.machine import gpu_fault
+
+
+class GpuSpoiled(Exception):
+    """A pack has left this process unable to use its GPU. The argument is what `describe` made of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +27,7 @@ class Job:
     runs: Sequence[Run]
     #: The share of the budget to train up to.
     until: float = 1.0
+    #: The least of a GPU that it needs; 0 on cores.
     gpu_share: float = 0.0
     #: How many workers have died on it since it last made progress.
     deaths: int = 0
@@ -54,6 +60,8 @@ def work(job: Job, setup: Setup) -> Iterator[list[Update]]:
     except Exception as error:
         failure = describe(error)
     # Out of the handler, the traceback no longer holds the pack's tensors.
+    if setup.device.type == "cuda" and gpu_fault():
+        raise GpuSpoiled(failure)
     torch.cuda.empty_cache()
     left = [run for run in job.runs if run.key not in ended]
     if len(left) > 1:

@@ -13,7 +13,7 @@ from bisweep.tasks import Task
 #: Room for the allocator's fragmentation and the CUDA context.
 USABLE_MEMORY = 0.8
 GPU_SHARES = (0.25, 0.5)
-#: A pack is split to occupy idle workers, but not below this share of its best size.
+#: A pack is split to occupy idle cores, but not below this share of its best size.
 SMALLEST_PACK = 1 / 8
 
 
@@ -21,18 +21,32 @@ SMALLEST_PACK = 1 / 8
 class Placement:
     #: `cpu` or `cuda`: what the arithmetic runs on.
     device_type: str
-    #: How many packs can run at once.
+    #: The GPUs, or else the workers, that are to be kept busy.
     slots: int
     #: Bytes on one device: a GPU, or one worker's share of its node.
     memory: float
-    asks_for_gpus: bool = False
+    #: How many packs the cores allow at once, where that is fewer than shared GPUs could take.
+    most_at_once: float = math.inf
+    #: The user's choice, in place of `gpu_share`'s.
+    fixed_share: float | None = None
+
+    def gpu_share(self, least: float, packs: int) -> float:
+        """For a pack that needs `least` of a GPU, while `packs` run or wait.
+
+        Ray fills one GPU before it takes the next, so GPUs are shared only if all of them will stay full.
+        """
+        if not least or self.fixed_share or self.slots == 1:
+            return least
+        full = min(packs / 2, self.most_at_once) / self.slots
+        return next((share for share in GPU_SHARES if share >= least and share * full >= 1), 1.0)
 
 
 class Packer:
     def __init__(self, task: Task, kinds: Mapping[str, type[Settings]], placement: Placement) -> None:
         self._task = task
         self._kinds = kinds
-        self._placement = placement
+        self.placement = placement
+        self._on_gpus = placement.device_type == "cuda"
 
     def cut(self, job: Job) -> list[Job]:
         """A job for each pack that has runs still due."""
@@ -45,7 +59,7 @@ class Packer:
         packs = [
             [run for run in pack if run.key in wanted] for runs in alike.values() for pack in self._cut(runs)
         ]
-        return [Job(pack, job.until, self._gpu_share(pack)) for pack in packs if pack]
+        return [Job(pack, job.until, self._least_share(pack)) for pack in packs if pack]
 
     def memory(self, pack: Sequence[Run]) -> int:
         return self._task.memory(self._method(pack[0]), len(pack))
@@ -54,22 +68,26 @@ class Packer:
         if len(runs) == 1:
             return [runs]
         best = size = max(
-            1, min(self._task.pack_size(self._method(runs[0]), self._placement.device_type), 4096)
+            1, min(self._task.pack_size(self._method(runs[0]), self.placement.device_type), 4096)
         )
-        while size > 1 and self.memory(runs[:size]) > USABLE_MEMORY * self._placement.memory:
+        room = USABLE_MEMORY * self.placement.memory * ((self._on_gpus and self.placement.fixed_share) or 1)
+        while size > 1 and self.memory(runs[:size]) > room:
             size = min(size, len(runs)) * 3 // 4
-        most = math.ceil(len(runs) / max(1, int(min(best * SMALLEST_PACK, size))))
-        slots = self._placement.slots
+        smallest = 1 if self._on_gpus else max(1, int(min(best * SMALLEST_PACK, size)))
+        most = math.ceil(len(runs) / smallest)
+        slots = self.placement.slots
         # A whole number of packs for each worker, so that none idles while the last one ends.
         count = min(most, slots * math.ceil(len(runs) / size / slots))
         return [runs[index * len(runs) // count : (index + 1) * len(runs) // count] for index in range(count)]
 
-    def _gpu_share(self, pack: Sequence[Run]) -> float:
-        if not self._placement.asks_for_gpus:
+    def _least_share(self, pack: Sequence[Run]) -> float:
+        if not self._on_gpus:
             return 0.0
         if pack[0].role == "final":  # timed alone
             return 1.0
-        needed = self.memory(pack) / (USABLE_MEMORY * self._placement.memory)
+        if self.placement.fixed_share:
+            return self.placement.fixed_share
+        needed = self.memory(pack) / (USABLE_MEMORY * self.placement.memory)
         return next((share for share in GPU_SHARES if needed <= share), 1.0)
 
     def _method(self, run: Run) -> Settings:

@@ -22,6 +22,7 @@ from bisweep.orchestrator.planning.plugins import load_plugins
 from bisweep.orchestrator.record.trial import Run, Update
 from bisweep.orchestrator.training.jobs import describe
 from bisweep.orchestrator.training.loop import Setup, Training
+from bisweep.orchestrator.training.machine import local_device, repeatable
 from bisweep.search_spaces import load_space
 from bisweep.settings import Spec
 from bisweep.tasks import TASKS, Task
@@ -74,12 +75,6 @@ class Single:
                     yield run
 
 
-def local_device(asked: str) -> torch.device:
-    if asked == "cuda" and not torch.cuda.is_available():
-        raise UsageError("--device cuda: torch finds no CUDA device on this machine")
-    return torch.device("cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu")
-
-
 def run(
     task: str,
     method: str,
@@ -94,10 +89,11 @@ def run(
     """Returns the trial that `bisweep run --json` prints. `settings` may hold `task.NAME` too."""
     options = Options(settings=settings or {}, steps=steps, cost=cost, device=device, plugins=plugins)
     single = Single.create(task, method, options, seed)
-    latest = single.new_run()
+    latest, chosen = single.new_run(), local_device(device, single.task)
     try:
-        for reached in single.follow(single.training(local_device(device))):
-            latest = reached
+        with repeatable(chosen):
+            for reached in single.follow(single.training(chosen)):
+                latest = reached
     except UsageError:
         raise
     except Exception as error:

@@ -112,6 +112,10 @@ class CleaningTask(ConvexTask):
         layer.load_state_dict({"weight": weight, "bias": theta[:, -1] - prepared.scale.mean * weight.sum(1)})
         return Predictor(layer.eval(), prepared.splits.validation1.features[:2].to(torch.float32, copy=True))
 
+    def gains_from_gpu(self) -> bool:
+        rows, _, width = _shape(self, data_folder())
+        return rows * width >= 1_000_000
+
     def pack_size(self, method: Settings, device_type: str) -> int:
         if device_type != "cpu":
             return 1024

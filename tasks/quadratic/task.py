@@ -78,6 +78,9 @@ class RandomQuadratics(Task):
     def test(self, learner: ToyLearner) -> Scores:
         return self.validate(learner)
 
+    def gains_from_gpu(self) -> bool:
+        return False
+
     def pack_size(self, method: Settings, device_type: str) -> int:
         return 64
 

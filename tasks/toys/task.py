@@ -69,6 +69,9 @@ class Toy(Task):
     def test(self, learner: ToyLearner) -> Scores:
         return {"distance": self.distance(learner.state.v, learner.state.theta)}
 
+    def gains_from_gpu(self) -> bool:
+        return False
+
     def pack_size(self, method: Settings, device_type: str) -> int:
         return 256
 

@@ -1,0 +1,77 @@
+"""What this process may use of the machine that it runs on."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import joblib
+import psutil
+import torch
+
+from bisweep.errors import UsageError
+from bisweep.tasks import Task
+
+
+def usable_cores() -> int:
+    """joblib heeds `taskset`, cpusets and quotas. Slurm does not always enforce what it allots."""
+    cores = joblib.cpu_count()
+    return min(cores, int(os.environ.get("SLURM_CPUS_ON_NODE") or cores))
+
+
+def usable_memory() -> int:
+    """In bytes. Slurm counts in MiB, and 0 means the whole node's."""
+    per_node, per_core = (int(os.environ.get(f"SLURM_MEM_PER_{each}") or 0) for each in ("NODE", "CPU"))
+    available = int(psutil.virtual_memory().available)
+    return min(available, (per_node or per_core * usable_cores()) * 2**20 or available)
+
+
+def probe_gpu() -> int | str:
+    """The GPU's free bytes, or why torch cannot compute on it."""
+    if not torch.cuda.is_available():
+        return "torch finds no CUDA device"
+    # A torch with no kernels for this GPU still reads its properties.
+    return gpu_fault() or torch.cuda.mem_get_info()[0]
+
+
+def gpu_fault() -> str | None:
+    """Launches a kernel. After some errors, such as an index out of range, none runs in that process."""
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        return f"torch {torch.__version__} cannot run a kernel on the GPU ({str(error).splitlines()[0]})"
+    return None
+
+
+def fall_back_to_cores(asked: str, fault: str) -> None:
+    if asked == "cuda":
+        raise UsageError(f"--device cuda: {fault}")
+    print(f"warning: the GPU is left unused, since {fault}. Training on cores instead.", file=sys.stderr)
+
+
+def local_device(asked: str, task: Task) -> torch.device:
+    """For work in this very process."""
+    if asked == "cuda" or (asked == "auto" and torch.cuda.is_available() and task.gains_from_gpu()):
+        if not isinstance(found := probe_gpu(), str):
+            return torch.device("cuda")
+        fall_back_to_cores(asked, found)
+    return torch.device("cpu")
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """On a GPU: kernels that add in a fixed order, where torch has them, and convolutions in true float32."""
+    if device.type != "cuda":
+        yield
+        return
+    cudnn = torch.backends.cudnn
+    benchmark, tf32 = cudnn.benchmark, cudnn.allow_tf32
+    ordered = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    cudnn.benchmark = cudnn.allow_tf32 = False
+    torch.use_deterministic_algorithms(True, warn_only=only_warned or not ordered)
+    try:
+        yield
+    finally:
+        cudnn.benchmark, cudnn.allow_tf32 = benchmark, tf32
+        torch.use_deterministic_algorithms(ordered, warn_only=only_warned)
