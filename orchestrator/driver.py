@@ -13,11 +13,12 @@ from bisweep.orchestrator.cli.console import announcement, make_console
 from bisweep.orchestrator.cli.progress import Progress, WorkerOutput, displayed
 from bisweep.orchestrator.execution import cluster
 from bisweep.orchestrator.execution.queue import JobQueue
+from bisweep.orchestrator.execution.shared_data import SharedData
 from bisweep.orchestrator.planning.continuation import continued, default_folder
 from bisweep.orchestrator.planning.options import Options, taking
 from bisweep.orchestrator.planning.plan import Plan, make_plan
 from bisweep.orchestrator.planning.plugins import plugin_folders
-from bisweep.orchestrator.planning.preflight import check_machine, tried_out
+from bisweep.orchestrator.planning.preflight import check_machine, fetch_ahead, tried_out
 from bisweep.orchestrator.record.caveats import unequal_trials
 from bisweep.orchestrator.record.ledger import Ledger
 from bisweep.orchestrator.record.manifest import (
@@ -92,6 +93,8 @@ class Sweep:
         )
         checked = Sweep(plan, options, out, manifest)
         checked._continued()
+        if plan.outline.seeds:
+            fetch_ahead(plan)
         return checked
 
     def run(self, trials: Sequence[tuple[Run, list[CurvePoint]]] = ()) -> dict[str, Any]:
@@ -105,6 +108,7 @@ class Sweep:
                 note(text)
             store = Store(self.out, manifest, chosen_uri(self.options.tracking_uri))
             repairs = repair(store) if (self.out / MANIFEST).exists() else []
+            store.check_writable()
             # The manifest comes first: it is what marks the folder as a sweep's.
             write_manifest(self.out, manifest)
             ledger = stack.enter_context(closing(Ledger(self.out)))
@@ -170,6 +174,8 @@ class _Work:
         plan, options = self.plan, self.options
         filesystem, root = open_storage(options.storage or str(self.store.folder / "storage"))
         checkpoints = Checkpoints(filesystem, f"{root}/{self.store.manifest.id}")
+        files = fetch_ahead(plan, quiet=True) if options.address and options.storage else []
+        data = SharedData.sent(filesystem, f"{checkpoints.root}/data", files)
         self.tracker.start()
         with cluster.connected(options) as environment:
             self.tracker.wait_until_open()
@@ -185,6 +191,7 @@ class _Work:
                 checkpoints=checkpoints,
                 checkpoint_seconds=options.checkpoint_seconds,
                 data_checksum=self.data_checksum,
+                receive_data=data.receive,
                 environment=environment,
                 import_folders=plugin_folders(),
             )

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -154,6 +155,13 @@ class Task(Settings, ABC):
         This must work with the test split absent, and be quick the second time.
         """
         return ""
+
+    def fetch(self) -> Sequence[Path]:
+        """After `prepare`: download the test split without opening it, or raise `DataError`.
+
+        Returns the files, under the data folder, that spare another machine every download.
+        """
+        return ()
 
     def preflight(self, methods: Mapping[str, Settings]) -> Preflight:
         """Try the task out, after `prepare`. A fault that no method could live with is a `UsageError`."""

@@ -21,8 +21,8 @@ from bisweep.orchestrator.cli.console import (
     print_problems,
     print_summary,
 )
-from bisweep.orchestrator.planning.options import Options
-from bisweep.orchestrator.planning.overrides import parse_assignments
+from bisweep.orchestrator.planning.options import Options, names_in
+from bisweep.orchestrator.planning.overrides import build_task, parse_assignments
 from bisweep.orchestrator.planning.plan import Plan, make_plan
 from bisweep.orchestrator.planning.plugins import load_plugins
 
@@ -64,6 +64,23 @@ def run_one(arguments: Namespace) -> int:
     if trial["status"] == "failed":
         print(trial["error"], file=sys.stderr)
     return int(trial["status"] == "failed")
+
+
+def fetch_data(arguments: Namespace) -> int:
+    from bisweep.tasks import TASKS
+    from bisweep.tasks.cache import data_folder
+
+    checksums = {}
+    with redirect_stdout(sys.stderr):
+        load_plugins(arguments.plugins)
+        settings = parse_assignments(arguments.settings)
+        for task in [build_task(TASKS[name], settings, {}) for name in names_in(arguments.task) or [""]]:
+            checksums[task.name] = task.prepare()
+            task.fetch()
+    if arguments.json:
+        return _print_json({"folder": str(data_folder()), "checksums": checksums})
+    print(f"{data_folder()} has all that {', '.join(checksums)} will need.")
+    return 0
 
 
 def sweep_options(arguments: Namespace) -> dict[str, Any]:
@@ -164,6 +181,7 @@ def _print_json(value: Any) -> int:
 COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "list": list_everything,
     "run": run_one,
+    "fetch": fetch_data,
     "sweep": run_sweep,
     "compare": run_comparison,
     "report": write_report,

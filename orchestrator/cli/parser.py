@@ -76,6 +76,10 @@ def parser() -> argparse.ArgumentParser:
         command("list", "show the tasks, the methods with their settings, and the search spaces"), ["plugins"]
     )
 
+    fetch = command("fetch", "download tasks' data, for a machine with no internet")
+    fetch.add_argument("task", metavar="TASK[,TASK…]")
+    _add_options(fetch, ("settings", "plugins"))
+
     report = command("report", "write DIR/report/: a page, figures and tables")
     report.add_argument("folder", type=Path, metavar="DIR")
     report.add_argument("--json", action="store_true", help="print the files written as JSON")

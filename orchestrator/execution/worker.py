@@ -109,6 +109,8 @@ class PackTrainable(tune.Trainable):
         torch.set_num_threads(max(1, int(granted.get("CPU", 1))))
         if not self._node_checked and setup.checkpoints:
             setup.checkpoints.check_shared()
+            if setup.receive_data:
+                setup.receive_data()
             if (found := setup.task.prepare()) != setup.data_checksum:
                 raise DataError(f"the data's checksum is {found}, but the sweep's is {setup.data_checksum}")
         self._node_checked = True

@@ -1,5 +1,8 @@
 """The checks of the machine and of the task that come before any work."""
 
+import sys
+from pathlib import Path
+
 import torch
 
 from bisweep.errors import UsageError
@@ -9,6 +12,7 @@ from bisweep.orchestrator.planning.plan import Plan
 from bisweep.orchestrator.tracking.store import check_answers, chosen_uri
 from bisweep.orchestrator.training.checkpoints import open_storage
 from bisweep.orchestrator.training.machine import usable_cores
+from bisweep.tasks import DataError
 
 
 def check_machine(options: Options) -> None:
@@ -30,6 +34,16 @@ def check_machine(options: Options) -> None:
             raise UsageError(f"cannot use --storage {options.storage}: {error}") from None
     if uri := chosen_uri(options.tracking_uri):
         check_answers(uri)
+
+
+def fetch_ahead(plan: Plan, quiet: bool = False) -> list[Path]:
+    """Test is not needed until the search is over, so a failure here only warns."""
+    try:
+        return list(plan.task.fetch())
+    except DataError as error:
+        if not quiet:
+            print(f"warning: the search can run, but test cannot be scored yet: {error}", file=sys.stderr)
+        return []
 
 
 def tried_out(plan: Plan, leave_out: bool) -> tuple[Plan, list[str]]:

@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -32,6 +33,9 @@ QUIET_MLFLOW = {
     # A request that MLflow repeats by itself can create a run twice. The tracker retries, having looked.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
 }
+#: MLflow keeps its connections for good. They would lead to a file that has since been replaced, and Windows
+#: neither renames nor removes a file that is open.
+_NO_POOL = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
 _ARTIFACT_COLUMNS = [
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -80,6 +84,20 @@ def check_answers(uri: str) -> None:
         raise UsageError(without_password(f"cannot use the MLflow store at {uri}: {error}")) from None
 
 
+def is_outage(error: Exception) -> bool:
+    """Whether waiting may mend it. A server's refusal, or a fault of bisweep's, stays as it is."""
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import OperationalError
+
+    if isinstance(error, MlflowException):  # one that failed to connect has the status 500
+        return error.get_http_status_code() not in (
+            HTTPStatus.BAD_REQUEST,
+            HTTPStatus.UNAUTHORIZED,
+            HTTPStatus.FORBIDDEN,
+        )
+    return isinstance(error, OSError | OperationalError)
+
+
 @dataclass(frozen=True)
 class Store:
     folder: Path
@@ -114,8 +132,7 @@ class Store:
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
         if self.is_local and not (self.folder / DATABASE).exists():
             self._create_database()
-        # MLflow keeps its connections for good, and they would lead to a file that has since been replaced.
-        with environment({"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"} if self.is_local else {}):
+        with environment(_NO_POOL if self.is_local else {}):
             client = MlflowClient(self.uri, registry_uri=self.uri)
         # A server has an artifact store of its own. With a bare database, MLflow would use ./mlruns.
         served = self.uri.startswith(("http://", "https://", "databricks"))
@@ -130,11 +147,26 @@ class Store:
             self._relocate(experiment.artifact_location, artifacts)
         return client, experiment.experiment_id
 
+    def check_writable(self) -> None:
+        """Someone else's store may answer questions, and yet refuse every run."""
+        if self.is_local:
+            return
+        try:
+            client, experiment = self.open()
+            client.set_experiment_tag(experiment, "bisweep.sweep", self.manifest.id)
+        except Exception as error:
+            problem = f"cannot write the experiment {self.manifest.experiment!r} to {self.shown}: {error}"
+            raise UsageError(
+                f"{without_password(problem)}\nCheck the account's rights, and that the store allows "
+                "this --name (Databricks wants a path, such as /Users/you/sweep)."
+            ) from None
+
     def _create_database(self) -> None:
         """Elsewhere first: MLflow cannot open a database whose creation was cut short."""
         from mlflow import MlflowClient
 
         with (
+            environment(_NO_POOL),
             TemporaryDirectory(ignore_cleanup_errors=True) as folder,
             replacing(self.folder / DATABASE) as partial,
         ):

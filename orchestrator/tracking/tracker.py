@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from bisweep.errors import SweepStopped
 from bisweep.orchestrator.record.ledger import Ledger
-from bisweep.orchestrator.tracking.store import Store
+from bisweep.orchestrator.tracking.store import Store, is_outage
 
 if TYPE_CHECKING:
     from bisweep.orchestrator.tracking.sync import Mirror
@@ -17,7 +17,8 @@ Answer = TypeVar("Answer")
 SYNC_SECONDS = 1.0
 #: How long the sweep waits for a server that it needs, before it stops and leaves the rest to a resume.
 SERVER_PATIENCE_SECONDS = 900.0
-LOCAL_PATIENCE_SECONDS = 5.0
+#: For the folder's own store, and for a refusal, which a fresh look at the server may yet mend.
+SHORT_PATIENCE_SECONDS = 5.0
 #: MLflow stores about ten runs a second, so fewer than this are not worth a mention.
 NOTABLE_BACKLOG = 50
 
@@ -33,6 +34,7 @@ class Tracker:
         self._thread = threading.Thread(target=self._follow, name="tracker", daemon=True)
         #: Why the last attempt failed; None while MLflow is keeping up.
         self.trouble: str | None = None
+        self._is_away = False
         self.warnings: list[str] = []
 
     def start(self) -> None:
@@ -46,7 +48,8 @@ class Tracker:
     def delay(self) -> str | None:
         """For the progress line: why MLflow may hold the sweep up."""
         if self.trouble:
-            return "MLflow is not answering; results are kept for it"
+            how = "is not answering" if self._is_away else f"takes no runs ({self.trouble})"
+            return f"MLflow {how}; results are kept for it"
         backlog = mirror.backlog() if (mirror := self._mirror) else 0
         return f"{backlog} runs still to store in MLflow" if backlog >= NOTABLE_BACKLOG else None
 
@@ -72,10 +75,12 @@ class Tracker:
             self._attempt(lambda mirror: None, everything=False)
 
     def _insist(self, question: Callable[["Mirror"], Answer]) -> Answer:
-        patience = LOCAL_PATIENCE_SECONDS if self._store.is_local else SERVER_PATIENCE_SECONDS
-        deadline = time.monotonic() + patience
+        started = last_away = time.monotonic()
         while (answer := self._attempt(question)) is None:
-            if time.monotonic() > deadline:
+            now = time.monotonic()
+            if self._is_away and not self._store.is_local:
+                last_away = now
+            if now - last_away > SHORT_PATIENCE_SECONDS or now - started > SERVER_PATIENCE_SECONDS:
                 raise SweepStopped(f"cannot write to MLflow at {self._store.shown}: {self.trouble}")
             time.sleep(SYNC_SECONDS)
         return answer
@@ -91,6 +96,7 @@ class Tracker:
                 answer, self.trouble = question(self._mirror), None
                 return answer
             except Exception as error:
+                self._is_away = is_outage(error)
                 # A request that failed may still have taken effect, so look afresh next time.
                 self._mirror, self.trouble = None, f"{type(error).__name__}: {error}".splitlines()[0]
                 return None

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -50,9 +51,13 @@ def serve(folder: Path | None, port: int | None) -> None:
         "--workers",
         "1",
     ]
-    os.execv(
-        sys.executable, [sys.executable, "-m", "mlflow", *server, "--uvicorn-opts", "--log-level warning"]
-    )
+    _become([sys.executable, "-m", "mlflow", *server, "--uvicorn-opts", "--log-level warning"])
+
+
+def _become(command: list[str]) -> None:
+    if sys.platform == "win32":  # its execv quotes no argument, and returns to the shell at once
+        sys.exit(subprocess.call(command))
+    os.execv(command[0], command)
 
 
 def _view(outline: Outline) -> str:

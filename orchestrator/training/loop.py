@@ -3,7 +3,7 @@
 import pickle
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -53,6 +53,8 @@ class Setup:
     checkpoints: Checkpoints | None = None
     checkpoint_seconds: float = 60.0
     data_checksum: str = ""
+    #: Brings the driver's data files to a worker's node.
+    receive_data: Callable[[], None] | None = None
     #: Variables that a worker must set or remove, and folders that it must add to its import path.
     environment: Mapping[str, str | None] = field(default_factory=dict)
     import_folders: Sequence[str] = ()

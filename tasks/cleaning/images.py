@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -105,11 +106,17 @@ class IdxImages(NoisyImages):
         self._test_source().check_sizes()
         return super().prepare()
 
+    def fetch(self) -> list[Path]:
+        return self._training_source().fetch() + self._test_source().fetch()
+
     def pool(self) -> Split:
-        return IdxSource(self.dataset, "train", 60000).load()
+        return self._training_source().load()
 
     def test_split(self) -> Split:
         return self._test_source().load()
+
+    def _training_source(self) -> IdxSource:
+        return IdxSource(self.dataset, "train", 60000)
 
     def _test_source(self) -> IdxSource:
         return IdxSource(self.dataset, "t10k", 10000)

@@ -5,12 +5,13 @@ import http.client
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from torch import Tensor
 
 from bisweep.tasks.base import DataError
-from bisweep.tasks.cache import cached, data_folder
+from bisweep.tasks.cache import cached, data_folder, fetched
 from bisweep.tasks.cleaning.data import Split
 
 
@@ -39,9 +40,15 @@ class IdxSource:
     prefix: str
     rows: int
 
+    @property
+    def _name(self) -> str:
+        return f"{self.dataset.lower()}-{'test' if self.prefix == 't10k' else 'train'}"
+
     def load(self) -> Split:
-        name = f"{self.dataset.lower()}-{'test' if self.prefix == 't10k' else 'train'}"
-        return Split(*cached(name, self._read))
+        return Split(*cached(self._name, self._read))
+
+    def fetch(self) -> list[Path]:
+        return fetched(self._name, list(self._files()), self._download)
 
     def check_sizes(self) -> None:
         """Refuse a file that is there but is not whole, without opening it."""
@@ -78,11 +85,14 @@ class IdxSource:
 
         source, archive = getattr(datasets, self.dataset), f"{path.name}.gz"
         failures = []
+        path.parent.mkdir(parents=True, exist_ok=True)
         for mirror in source.mirrors:
             try:
-                with contextlib.redirect_stdout(sys.stderr):
+                # Unpacked elsewhere, since other processes check its size without waiting for the lock.
+                with TemporaryDirectory(dir=path.parent) as unpacked, contextlib.redirect_stdout(sys.stderr):
                     md5 = dict(source.resources)[archive]
-                    download_and_extract_archive(mirror + archive, path.parent, filename=archive, md5=md5)
+                    download_and_extract_archive(mirror + archive, path.parent, unpacked, archive, md5)
+                    Path(unpacked, path.name).replace(path)
                 return
             except (OSError, RuntimeError, http.client.HTTPException) as error:
                 failures.append(f"{mirror}{archive} ({error})")

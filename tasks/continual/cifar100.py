@@ -14,7 +14,7 @@ from torch import Tensor
 from bisweep.methods import Settings, setting
 from bisweep.methods.core.randomness import generator_for
 from bisweep.tasks.base import TASKS, DataError
-from bisweep.tasks.cache import cached, checksum, data_folder
+from bisweep.tasks.cache import cached, checksum, data_folder, fetched
 from bisweep.tasks.continual.learner import StreamLearner
 from bisweep.tasks.continual.resnet import SIDE, ResNet
 from bisweep.tasks.continual.task import ContinualTask, Images, ctn_defaults
@@ -40,6 +40,11 @@ class SplitCifar100(ContinualTask):
 
     def prepare(self) -> str:
         return checksum(*self.photographs("train"))
+
+    def fetch(self) -> list[Path]:
+        return [
+            path for split in _SPLIT_ROWS for path in fetched(f"cifar100-{split}", [_path(split)], _download)
+        ]
 
     def photographs(self, split: str) -> Images:
         pixels, labels = cached(f"cifar100-{split}", lambda: _read(split))
@@ -89,6 +94,10 @@ class SplitCifar100(ContinualTask):
         return pixels, rows, labels
 
 
+def _path(split: str) -> Path:
+    return data_folder() / "cifar-100-python" / split
+
+
 def _read(split: str) -> Images:
     """One split through torchvision, which on its own insists on both, byte for byte as published.
 
@@ -103,7 +112,7 @@ def _read(split: str) -> Images:
         def _load_meta(self) -> None:
             """The classes' names are not needed."""
 
-    path = data_folder() / CIFAR100.base_folder / split
+    path = _path(split)
     if not path.exists():
         _download(path)
     remedy = "Put a whole copy there, or delete it to have it downloaded."

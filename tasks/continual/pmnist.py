@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import cast
 
 import torch
@@ -37,6 +38,9 @@ class PermutedMnist(ContinualTask):
         _TRAIN.check_sizes()
         _TEST.check_sizes()
         return checksum(*self.digits(test=False))
+
+    def fetch(self) -> list[Path]:
+        return _TRAIN.fetch() + _TEST.fetch()
 
     def digits(self, test: bool) -> Images:
         split = (_TEST if test else _TRAIN).load()

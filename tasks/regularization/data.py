@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bisweep.tasks.base import DataError
-from bisweep.tasks.cache import cached, checksum, data_folder
+from bisweep.tasks.cache import cache_path, cached, checksum, data_folder, fetched
 from bisweep.tasks.regularization.sparse import Csr, SparseRows
 
 CLASSES = 20
@@ -78,6 +79,18 @@ def held_out(split: str, device: torch.device) -> SparseRows:
 def search_checksum() -> str:
     splits = [_unpack(_split(name)) for name in ("training", "validation2")]
     return checksum(*(part for x, labels in splits for part in (x.offsets, x.columns, x.entries, labels)))
+
+
+def files() -> list[Path]:
+    """Test comes in the same download as the rest, which scikit-learn keeps as word counts."""
+    counts = data_folder() / "20newsgroup_vectorized_py3.pkl"
+    texts = data_folder() / "20news-bydate_py3.pkz"  # scikit-learn reads it even where it has the counts
+
+    def download(_: Path) -> None:
+        _fetch("train")
+
+    searched = [cache_path(f"20news-{name}") for name in ("training", "validation2")]
+    return searched + fetched("20news-test", [texts, counts], download)
 
 
 def halve(labels: Tensor, seed: int) -> tuple[np.ndarray, np.ndarray]:

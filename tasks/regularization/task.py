@@ -53,6 +53,9 @@ class Newsgroups(ConvexTask):
     def prepare(self) -> str:
         return newsgroups.search_checksum()
 
+    def fetch(self) -> list[Path]:
+        return newsgroups.files()
+
     def prepared(self, seed: int, device: torch.device = CPU, method: Settings | None = None) -> Prepared:
         return _prepared(self._merges(method), seed, device, data_folder())
 
