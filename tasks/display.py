@@ -130,6 +130,8 @@ class Display:
     views: Sequence[View] = ()
     #: What the task calls its steps, on an axis.
     steps: str = "outer steps"
+    #: The controls that know what no method can, such as the true labels. A method need not beat these.
+    oracles: Sequence[str] = ()
     #: The keys of `details` that `--json` prints for each seed.
     printed: Sequence[str] = ()
 

@@ -122,7 +122,8 @@ def run_comparison(arguments: Namespace) -> int:
     result = compare(arguments.task, **options)
     errors = make_console(stderr=True)
     console = errors if arguments.json else make_console()
-    console.print(textwrap.fill(result["verdict"], min(console.width, 100)))
+    for paragraph in result["verdict"].splitlines():
+        console.print(textwrap.fill(paragraph, min(console.width, 100), break_on_hyphens=False))
     for task, summary in result["tasks"].items():
         console.print(f"\n{task}")
         print_summary(summary, console, order=[each["method"] for each in result["ranking"]])
@@ -159,7 +160,7 @@ def _print_estimate(found: dict[str, Any]) -> int:
 def write_report(arguments: Namespace) -> int:
     from bisweep.orchestrator.report import write
 
-    files = write(arguments.folder)
+    files = write(arguments.folders, out=arguments.out, methods=arguments.methods, metric=arguments.metric)
     if arguments.json:
         return _print_json({"files": [str(path) for path in files]})
     print(files[0])

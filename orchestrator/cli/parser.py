@@ -80,8 +80,13 @@ def parser() -> argparse.ArgumentParser:
     fetch.add_argument("task", metavar="TASK[,TASK…]")
     _add_options(fetch, ("settings", "plugins"))
 
-    report = command("report", "write DIR/report/: a page, figures and tables")
-    report.add_argument("folder", type=Path, metavar="DIR")
+    report = command("report", "write DIR/report/: a verdict, figures and tables")
+    report.add_argument("folders", type=Path, nargs="+", metavar="DIR", help="a folder of sweep or compare")
+    report.add_argument("--methods", type=names_in, metavar="A,B", help="default: all")
+    report.add_argument(
+        "--metric", metavar="NAME", help="the score to rank on (default: the criterion, on test)"
+    )
+    report.add_argument("--out", metavar="DIR", help="default: DIR/report, or ./report for several folders")
     report.add_argument("--json", action="store_true", help="print the files written as JSON")
 
     ui = command("ui", "serve the MLflow UI over a sweep, on loopback")

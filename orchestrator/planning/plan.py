@@ -145,6 +145,7 @@ def outline_of(task: Task, spaces: Mapping[str, MethodSpace], budget: Budget, **
         groups=groups,
         budget=None if task.is_stream else budget,
         task_code=Fingerprint.of(type(task)),
+        display=task.display,
         **choices,
     )
 

@@ -7,6 +7,8 @@ from bisweep.orchestrator.planning.budget import Budget
 from bisweep.orchestrator.record.fingerprint import Fingerprint
 from bisweep.search_spaces import Axis, Range, parse_axis
 from bisweep.settings import Value
+from bisweep.tasks import TASKS, Task
+from bisweep.tasks.display import Display
 
 #: Format 1 has a checksum for a user's class, and None for a built-in.
 Code = Fingerprint | str | None
@@ -54,9 +56,14 @@ class Outline:
     round_size: int | None = None
     #: Why a method that was asked for cannot run on the task.
     left_out: dict[str, str] = field(default_factory=dict)
+    #: How the task has its results shown.
+    display: Display = field(default_factory=Display)
 
     def written(self) -> dict[str, Any]:
-        document = asdict(self) | {"budget": self.budget and str(self.budget)}
+        document = asdict(self) | {
+            "budget": self.budget and str(self.budget),
+            "display": self.display.written(),
+        }
         for name, group in self.groups.items():
             document["groups"][name]["axes"] = {
                 setting: axis.written() for setting, axis in group.axes.items()
@@ -65,6 +72,7 @@ class Outline:
 
     @staticmethod
     def read(document: dict[str, Any]) -> "Outline":
+        document = document if "display" in document else _with_built_in_display(document)
         groups = {
             name: Group(
                 **group
@@ -77,7 +85,19 @@ class Outline:
         }
         budget = document["budget"] and Budget.parse(document["budget"])
         parsed = {"groups": groups, "budget": budget, "task_code": _code(document["task_code"])}
+        parsed["display"] = Display.read(document["display"])
         return Outline(**{"round_size": 10} | document | parsed)
+
+
+def _with_built_in_display(document: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 stored neither titles nor a display. A user's task gets those of a built-in with its criterion."""
+    alike = (kind for kind in TASKS.values() if kind.criterion == document["criterion"])
+    task = TASKS.get(document["task"]) or next(alike, Task)
+    groups = {}
+    for name, group in document["groups"].items():
+        built_in = group["code"] is None and task.methods().get(group["method"])
+        groups[name] = {"title": built_in.title if built_in else ""} | group
+    return document | {"groups": groups, "display": task.display.written()}
 
 
 def _code(written: Any) -> Code:

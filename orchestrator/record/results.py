@@ -184,7 +184,7 @@ class Results:
             "test": {name: mean_and_error(values) for name, values in scores.items()},
             "seeds": [
                 {"seed": run.seed, "status": run.status, "test": run.test, "model": models.get(run.key)}
-                | {name: value for name, value in run.details.items() if name == "accuracy_matrix"}
+                | {name: value for name, value in run.details.items() if name in self.outline.display.printed}
                 for run in runs
             ],
         }

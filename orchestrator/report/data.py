@@ -1,168 +1,202 @@
-"""A sweep as the report sees it: one entry for each winner and each control."""
+"""Sweeps as the report sees them: one comparison for each task, among its winners and controls."""
 
+import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import count
 
+from bisweep.errors import UnknownName, UsageError
 from bisweep.orchestrator.record.results import Results
-from bisweep.orchestrator.record.trial import FROZEN_PREFIX, CurvePoint, Run
+from bisweep.orchestrator.record.trial import FROZEN_PREFIX
+from bisweep.orchestrator.report.contender import Contender
 from bisweep.orchestrator.search.selection import leaders
-
-#: Scores that are fractions, and are shown in per cent.
-_FRACTIONS = {"accuracy", "acc", "nbt", "ft"}
-_HIGHER_IS_BETTER = {
-    "accuracy": True,
-    "acc": True,
-    "ft": True,
-    "loss": False,
-    "distance": False,
-    "nbt": False,
-}
+from bisweep.tasks.display import COMMON_SCORES, bare
 
 
-@dataclass
-class Entry:
-    name: str
-    method: str
-    #: The search's choice, or a control's run on the first seed. None if there is no candidate.
-    chosen: Run | None
-    #: The runs after selection, by seed, however they ended.
-    runs: list[Run]
-    #: Of those that finished; failing any, of the search's choice.
-    curves: list[list[CurvePoint]]
-    #: The best so far of a search that has not ended.
-    provisional: bool = False
+class Stems:
+    """A different stem for each name, safe in a shell, in LaTeX and on a file system that ignores case."""
 
-    @property
-    def label(self) -> str:
-        return f"{self.name} (provisional)" if self.provisional else self.name
+    def __init__(self, *taken: str) -> None:
+        self._taken, self._stems = set(taken), dict[str, str]()
 
-    @property
-    def finished(self) -> list[Run]:
-        return [run for run in self.runs if run.status == "finished"]
-
-    def scores(self, name: str) -> dict[int, float]:
-        """A test score by seed, in the unit that is shown."""
-        found = {run.seed: run.test.get(name) for run in self.finished}
-        return {seed: value * scale(name) for seed, value in found.items() if value is not None}
-
-    def last(self, metric: str) -> list[float]:
-        """Each finished run's last value, in the unit that is shown."""
-        values = (run.metrics.get(metric) for run in self.finished)
-        return [value * scale(metric) for value in values if value is not None]
-
-    def records(self, metric: str) -> bool:
-        return bool(self.curves) and metric in self.curves[0][-1][1]
+    def __call__(self, name: str) -> str:
+        if name not in self._stems:
+            plain = re.sub(r"[^a-z0-9_.]+", "-", name.lower())[:60].strip("-._") or "method"
+            numbered = (f"{plain}-{number}" if number > 1 else plain for number in count(1))
+            self._stems[name] = next(stem for stem in numbered if stem not in self._taken)
+            self._taken.add(self._stems[name])
+        return self._stems[name]
 
 
-class Findings:
-    def __init__(self, results: Results) -> None:
-        self.results = results
-        self.plan = results.plan
-        self.criterion: str = self.plan["criterion"]
-        self.is_stream = self.plan["budget"] is None
+class Comparison:
+    """The methods of one or more sweeps of the same task, with the same settings and data."""
 
-        selected = results.winners()
-        ahead = {} if results.complete else leaders(results.trials, self.criterion, self.plan["maximise"])
-        self.winners: list[Entry] = []
-        for name, group in self.plan["groups"].items():
-            entry = self._entry(
-                name, group["method"], selected[name] or ahead.get(name), results.finals(name)
-            )
-            entry.provisional = entry.chosen is not None and selected[name] is None
-            self.winners.append(entry)
+    def __init__(
+        self, sweeps: Sequence[Results], methods: Sequence[str] | None = None, metric: str | None = None
+    ) -> None:
+        self.sweeps = sweeps
+        self.outline, self.display = sweeps[0].outline, sweeps[0].outline.display
+        self.name, self.criterion = self.outline.task, self.outline.criterion
 
+        everyone = [winner for sweep in sweeps for winner in _winners(sweep)]
+        self.winners = [
+            each for each in everyone if methods is None or {each.method, each.group} & {*methods}
+        ]
+        _tell_apart(self.winners, sweeps)
+        self.stem = Stems()
+        #: Why each of these methods has no place in the ranking.
+        self.left_out = {
+            method: reason
+            for sweep in sweeps
+            for method, reason in sweep.outline.left_out.items()
+            if (methods is None or method in methods) and all(each.method != method for each in everyone)
+        }
         #: By their winner's name.
-        self.frozen: dict[str, Entry] = {}
-        self.controls: list[Entry] = []
-        for name, runs in results.controls().items():
-            if runs[0].frozen_v:
-                winner = name.removeprefix(FROZEN_PREFIX)
-                self.frozen[winner] = self._entry(f"{winner}, v frozen", runs[0].method, runs[0], runs)
-            else:
-                self.controls.append(self._entry(name, name, runs[0], runs))
-        self.stems = _file_stems([*self.plan["groups"], *(entry.method for entry in self.winners)])
+        self.frozen: dict[str, Contender] = {}
+        self.controls: list[Contender] = []
+        for sweep in sweeps:
+            self._add_controls(sweep)
 
-    @property
+        #: Whether selection is over, and the winners have run on their seeds.
+        self.scored = not self.unfinished and any(each.runs for each in self.winners)
+        #: The key on which methods are ranked.
+        self.measure = self._asked(metric) if metric else self._usual()
+
+    @cached_property
     def unfinished(self) -> str:
         """A sentence that says how far the sweep has come; empty once it is over."""
-        if self.results.complete:
-            return ""
-        ended = sum(run.status != "unfinished" for run in self.results.trials)
-        planned = sum(group["trials"] for group in self.plan["groups"].values())
-        later = [run.status != "unfinished" for run in self.results.runs if run.role != "search"]
+        going = [sweep for sweep in self.sweeps if not sweep.complete]
+        ended = sum(run.status != "unfinished" for sweep in going for run in sweep.trials)
+        planned = sum(group.trials for sweep in going for group in sweep.outline.groups.values())
+        later = [run.status != "unfinished" for sweep in going for run in sweep.runs if run.role != "search"]
         finals = f", and {sum(later)} of {len(later)} runs of winners and controls" if later else ""
-        return (
+        text = (
             f"This sweep is unfinished: {ended} of {planned} trials have ended{finals}. Figures may change."
         )
+        return text if going else ""
 
     @cached_property
-    def score_names(self) -> list[str]:
-        """The test scores, accuracy first."""
-        entries = (*self.winners, *self.controls)
-        names = dict.fromkeys(name for entry in entries for run in entry.finished for name in run.test)
-        return sorted(names, key=lambda name: name not in _FRACTIONS)
+    def test_keys(self) -> list[str]:
+        """The test scores that were recorded, in the order of their declaration."""
+        runs = (run for each in (*self.winners, *self.controls) for run in each.finished)
+        recorded = dict.fromkeys(name for run in runs for name in run.test)
+        names = dict.fromkeys([*self.display.scores, *COMMON_SCORES, *recorded])
+        return [f"test_{name}" for name in names if name in recorded]
+
+    @property
+    def test_titles(self) -> list[str]:
+        return [self.display.title(key) for key in self.test_keys]
 
     @cached_property
-    def ranked(self) -> list[Entry]:
-        """The winners that exist, from the best on the search's criterion to the worst."""
-        sign = -1 if self.plan["maximise"] else 1
-        values = [(self.value(entry.chosen), entry) for entry in self.winners if entry.chosen]
-        return [entry for _, entry in sorted(values, key=lambda pair: sign * (pair[0] or 0.0))]
+    def by_criterion(self) -> list[Contender]:
+        """The winners that exist, from the best at selection to the worst."""
+        sign = -1 if self.outline.maximise else 1
+        found = [each for each in self.winners if each.chosen]
+        return sorted(found, key=lambda each: sign * (each.at_selection(self.criterion) or 0.0))
 
-    def best_of_each_method(self) -> list[Entry]:
-        """A method with no winner at all is stood for by its first entry."""
-        best = {entry.method: entry.name for entry in reversed([*self.ranked, *self.winners])}
-        return [entry for entry in self.winners if best.get(entry.method) == entry.name]
+    @cached_property
+    def curve_key(self) -> str:
+        """The criterion; or its counterpart on test, where final runs are followed on test alone."""
+        on_test = f"test_{bare(self.criterion)}"
+        return on_test if any(each.records(on_test) for each in self.winners) else self.criterion
 
-    def trials(self, group: str) -> list[Run]:
-        return [run for run in self.results.trials if run.group == group]
+    def higher_is_better(self, key: str) -> bool | None:
+        is_criterion = bare(key) == bare(self.criterion)
+        return self.outline.maximise if is_criterion else self.display.score(key).higher_is_better
 
-    def value(self, run: Run) -> float | None:
-        """The criterion at the run's last step, in the unit that is shown."""
-        value = run.metrics.get(self.criterion)
-        return None if value is None else value * scale(self.criterion)
+    def scores(self, contender: Contender) -> dict[int, float]:
+        """What it is ranked on, by seed. Until it is scored there is one figure: that of selection."""
+        if self.scored:
+            return contender.by_seed(self.measure)
+        value = contender.at_selection(self.measure)
+        return {} if value is None else {0: value}
 
-    def final_value(self, run: Run) -> float | None:
-        """None for a run that stopped early: its last value is not the one that it would have ended on."""
-        return self.value(run) if run.status == "finished" else None
+    def _usual(self) -> str:
+        on_split = [key for key in self.test_keys if self.display.score(key).of_split]
+        preferred = [f"test_{bare(self.criterion)}", *on_split] if self.scored else []
+        able = (key for key in preferred if key in self.test_keys and self.higher_is_better(key) is not None)
+        return next(able, self.criterion)
 
-    def higher_is_better(self, score: str) -> bool | None:
-        """None for a score of a user's task whose direction is not known."""
-        return self.plan["maximise"] if score == _bare(self.criterion) else _HIGHER_IS_BETTER.get(score)
+    def _asked(self, metric: str) -> str:
+        runs = [
+            run for each in self.winners for run in (each.finished if self.scored else [each.chosen]) if run
+        ]
+        recorded = [*(self.test_keys if self.scored else ()), *(key for run in runs for key in run.metrics)]
+        keys = [key for key in (f"test_{metric}", metric, f"val2_{metric}") if key in recorded]
+        if not keys:
+            able = {key for key in recorded if self.higher_is_better(key) is not None}
+            raise UnknownName(f"metric of {self.name}", metric, able)
+        if self.higher_is_better(keys[0]) is None:
+            raise UsageError(
+                f"{self.name} does not declare whether higher {metric} is better, so it ranks nothing"
+            )
+        return keys[0]
 
-    def _entry(self, name: str, method: str, chosen: Run | None, runs: list[Run]) -> Entry:
-        drawn = [run for run in runs if run.status == "finished"]
-        if not drawn and chosen and chosen.role == "search":
-            drawn = [chosen]
-        return Entry(name, method, chosen, runs, [curve for curve in self.results.curves(drawn) if curve])
+    def _add_controls(self, sweep: Results) -> None:
+        winners = {FROZEN_PREFIX + each.group: each for each in self.winners if each.sweep is sweep}
+        for group, runs in sweep.controls().items():
+            if winner := winners.get(group):
+                names = (f"{name}, v frozen" for name in (winner.name, winner.title))
+                self.frozen[winner.name] = Contender(
+                    sweep, group, winner.method, next(names), next(names), runs[0], runs
+                )
+            elif not runs[0].frozen_v and all(each.name != group for each in self.controls):
+                self.controls.append(
+                    Contender(sweep, group, group, group, group.replace("_", " "), runs[0], runs)
+                )
 
 
-def scale(metric: str) -> int:
-    return 100 if _bare(metric) in _FRACTIONS else 1
+def comparisons(
+    sweeps: Sequence[Results], methods: Sequence[str] | None = None, metric: str | None = None
+) -> list[Comparison]:
+    """One for each task on which any of `methods` ran. `methods` may also name single groups."""
+    if not sweeps or (methods is not None and not methods):
+        raise UsageError("--methods names no method" if sweeps else "there is no sweep to report on")
+    by_task: dict[str, list[Results]] = {}
+    for sweep in {sweep.folder: sweep for sweep in sweeps}.values():
+        task = [sweep.outline.task, sweep.outline.task_settings, sweep.manifest.data_checksum]
+        by_task.setdefault(json.dumps(task, sort_keys=True), []).append(sweep)
+    for name in methods or ():
+        if name not in (known := _names(sweeps)):
+            raise UnknownName("method of this report", name, known)
+    chosen = [kin for kin in by_task.values() if methods is None or _names(kin) & {*methods}]
+    found = [Comparison(kin, methods, metric) for kin in chosen]
+    tasks, folders = Counter(each.name for each in found), _folder_names(sweeps)
+    for each in found:
+        each.name += f" ({folders[each.sweeps[0]]})" * (tasks[each.name] > 1)
+    return found
 
 
-def title(metric: str) -> str:
-    """For an axis or a column: `val2_accuracy` is "validation 2 accuracy (%)"."""
-    bare = _bare(metric)
-    split = {"val2_": "validation 2 ", "test_": "test "}.get(metric.removesuffix(bare), "")
-    name = bare.upper() if bare in ("acc", "nbt", "ft") else bare
-    return split + name + (" (%)" if bare in _FRACTIONS else "")
+def _names(sweeps: Sequence[Results]) -> set[str]:
+    groups = [(name, group.method) for sweep in sweeps for name, group in sweep.outline.groups.items()]
+    return {name for pair in groups for name in pair}.union(*(sweep.outline.left_out for sweep in sweeps))
 
 
-def _bare(metric: str) -> str:
-    return re.sub(r"^(val2|test)_", "", metric)
+def _winners(sweep: Results) -> Iterator[Contender]:
+    outline, selected = sweep.outline, sweep.winners()
+    ahead = {} if sweep.complete else leaders(sweep.trials, outline.criterion, outline.maximise)
+    for name, group in outline.groups.items():
+        title = (group.title or group.method) + name.removeprefix(group.method)
+        chosen = selected[name] or ahead.get(name)
+        provisional = chosen is not selected[name]
+        yield Contender(sweep, name, group.method, name, title, chosen, sweep.finals(name), provisional)
 
 
-def _file_stems(names: Iterable[str]) -> dict[str, str]:
-    """A different stem for each name, safe in a shell, in LaTeX and on a file system that ignores case."""
-    stems: dict[str, str] = {}
-    for name in dict.fromkeys(names):
-        stem = plain = re.sub(r"[^a-z0-9_.]+", "-", name.lower())[:60].strip("-._") or "method"
-        number = 1
-        while stem in stems.values():
-            number += 1
-            stem = f"{plain}-{number}"
-        stems[name] = stem
-    return stems
+def _tell_apart(winners: Sequence[Contender], sweeps: Sequence[Results]) -> None:
+    names, folders = Counter(each.name for each in winners), _folder_names(sweeps)
+    for each in winners:
+        if names[each.name] > 1:
+            each.name, each.title = (f"{text} ({folders[each.sweep]})" for text in (each.name, each.title))
+    titles = Counter(each.title for each in winners)
+    for each in winners:
+        each.title = each.name if titles[each.title] > 1 else each.title
+
+
+def _folder_names(sweeps: Sequence[Results]) -> dict[Results, str]:
+    """Each folder's name, with as many of its parents as tell it from the others."""
+    depth = 1
+    while len({sweep.folder.parts[-depth:] for sweep in sweeps}) < len({sweep.folder for sweep in sweeps}):
+        depth += 1
+    return {sweep: "/".join(sweep.folder.parts[-depth:]) for sweep in sweeps}

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from bisweep.methods import UsageError
+from bisweep.errors import UsageError
 from bisweep.orchestrator.record.manifest import write_json
 
 FORMAT = 1
@@ -19,7 +19,7 @@ Written = set[tuple[str, str]]
 def replace_report(folder: Path, files: Mapping[str, bytes]) -> list[str]:
     """Returns a warning for each file of the user's that had to make way."""
     try:
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         new = {(name, _checksum(contents)) for name, contents in files.items()}
         ours = _read_record(folder) | new
         _write_record(folder, ours)  # first, so that whatever an interruption leaves is known to be ours
@@ -33,7 +33,7 @@ def replace_report(folder: Path, files: Mapping[str, bytes]) -> list[str]:
                 kept = path.rename(path.with_stem(f"{path.stem}.yours-{found[:8]}"))
                 warnings.append(f"{path} is not as bisweep wrote it, so it is kept as {kept.name}")
         for name, contents in files.items():
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(contents)
         _write_record(folder, new)
     except OSError as error:

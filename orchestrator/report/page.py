@@ -6,60 +6,56 @@ from importlib.resources import files
 from pathlib import PurePosixPath
 from string import Template
 
-from bisweep.orchestrator.report.data import Findings
-from bisweep.orchestrator.report.exhibits import Listing, Picture, Section, Table
-from bisweep.search_spaces.method_space import show
+from bisweep.orchestrator.report.exhibits import Chapter, Exhibit, Picture, Section
+from bisweep.orchestrator.report.tables.table import ReportTable
+from bisweep.orchestrator.report.verdict import Verdict
 
 #: Three one-column figures fit across the page.
 _PIXELS_PER_INCH = 118
 
 
-def page(findings: Findings, sections: Sequence[Section], linked: bool) -> str:
+def page(name: str, banner: str, verdict: Verdict, chapters: Sequence[Chapter], linked: bool) -> str:
     """`linked`: whether the page will lie beside its exhibits' files, and can link to them."""
     template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    several = len(chapters) > 1
+    headings = [each.heading for each in (chapters if several else chapters[0].sections)]
+    parts = [_chapter(each, linked) for each in chapters] if several else _sections(chapters[0], linked, "h2")
     return template.substitute(
-        name=escape(findings.results.manifest.name),
-        banner=f'<p class="unfinished">{escape(findings.unfinished)}</p>' if findings.unfinished else "",
-        facts="\n".join(
-            f"<dt>{name}</dt><dd>{escape(text)}</dd>" for name, text in _facts(findings).items() if text
+        name=escape(name),
+        banner=f'<p class="unfinished">{escape(banner)}</p>' if banner else "",
+        verdict="\n".join(f"<p>{escape(line)}</p>" for line in verdict.text.splitlines()),
+        contents=" ".join(
+            f'<a href="#part{place}">{escape(text)}</a>' for place, text in enumerate(headings)
         ),
-        sections="\n".join(_section(section, linked) for section in sections),
+        parts="\n".join(f'<div id="part{place}">{part}</div>' for place, part in enumerate(parts)),
     )
 
 
-def _facts(findings: Findings) -> dict[str, str]:
-    plan = findings.plan
-    settings = ", ".join(f"{name} = {show(value)}" for name, value in plan["task_settings"].items())
-    made_with: dict[str, dict[str, None]] = {}
-    for run in findings.results.runs:
-        for name, value in run.provenance.items():
-            made_with.setdefault(name, {})[value] = None
-    software = (name for name in made_with if name.startswith("version.") or name == "commit")
-    return {
-        "Task": plan["task"] + (f" ({settings})" if settings else ""),
-        "Search": f"{plan['search']}, over the space {plan['space']}, on seed 0; "
-        f"{plan['budget'] or 'one pass'} a trial; {'pruned' if plan['prune'] else 'not pruned'}",
-        "Selection": f"the {'highest' if plan['maximise'] else 'lowest'} {plan['criterion']}"
-        + (f", for each {plan['by']}" if plan["by"] else "")
-        + f". Only winners and controls see test, on {plan['seeds']} seed{'s' * (plan['seeds'] != 1)}",
-        "Devices": ", ".join(made_with.get("device", ())),
-        "Software": ", ".join(
-            f"{name.removeprefix('version.')} {' / '.join(made_with[name])}" for name in software
-        ),
-        "Data checksum": findings.results.manifest.data_checksum,
-    }
+def _chapter(chapter: Chapter, linked: bool) -> str:
+    return f"<h2>{escape(chapter.heading)}</h2>\n" + "\n".join(_sections(chapter, linked, "h3"))
 
 
-def _section(section: Section, linked: bool) -> str:
+def _sections(chapter: Chapter, linked: bool, tag: str) -> list[str]:
+    parts = [_section(each, chapter.prefix, linked, tag) for each in chapter.sections]
+    facts = "\n".join(
+        f"<dt>{name}</dt><dd>{escape(text)}</dd>" for name, text in chapter.facts.items() if text
+    )
+    return [*parts, f"<{tag}>How it was made</{tag}>\n<dl>{facts}</dl>"] if facts else parts
+
+
+def _section(section: Section, prefix: str, linked: bool, tag: str) -> str:
+    note = f'<p class="note">{escape(section.note)}</p>' if section.note else ""
     warnings = "".join(f'<p class="warning">Warning: {escape(warning)}.</p>' for warning in section.warnings)
-    figures = "\n".join(_figure(exhibit, linked) for exhibit in section.exhibits)
-    return f"<h2>{escape(section.heading)}</h2>\n<section>\n{figures}\n</section>{warnings}"
+    figures = "\n".join(_figure(exhibit, prefix, linked) for exhibit in section.exhibits)
+    return f"<{tag}>{escape(section.heading)}</{tag}>{note}\n<section>\n{figures}\n</section>{warnings}"
 
 
-def _figure(exhibit: Table | Picture | Listing, linked: bool) -> str:
+def _figure(exhibit: Exhibit, prefix: str, linked: bool) -> str:
     paths = exhibit.files() if linked else ()
-    links = "".join(f' <a href="{path}">{PurePosixPath(path).suffix[1:]}</a>' for path in paths)
-    width = f"{exhibit.inches * _PIXELS_PER_INCH:.0f}px" if isinstance(exhibit, Picture) else "100%"
+    links = "".join(f' <a href="{prefix}{path}">{PurePosixPath(path).suffix[1:]}</a>' for path in paths)
     caption = f"<figcaption>{escape(exhibit.caption)}{links}</figcaption>"
-    inside = exhibit.html() + caption if isinstance(exhibit, Picture) else caption + exhibit.html()
-    return f'<figure style="width: {width}">{inside}</figure>'
+    if isinstance(exhibit, Picture):
+        return f'<figure style="width: {exhibit.inches * _PIXELS_PER_INCH:.0f}px">{exhibit.html()}{caption}</figure>'
+    if isinstance(exhibit, ReportTable):
+        return f'<figure class="{"beside" if exhibit.stem == "ranking" else "wide"}">{caption}{exhibit.html(prefix)}</figure>'
+    return f'<figure class="wide">{caption}{exhibit.html()}</figure>'

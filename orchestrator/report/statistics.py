@@ -3,13 +3,16 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 CONFIDENCE = 0.95
 #: Differences whose spread is this small beside the scores are equal but for float32's rounding.
 _ROUNDING = 1e-6
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -18,33 +21,55 @@ class Difference:
     seeds: int
     #: Half the width of the t interval. None where the seeds show no spread from which to estimate one.
     margin: float | None
-
-    @property
-    def beyond_noise(self) -> bool:
-        return self.margin is not None and abs(self.mean) > self.margin
+    #: The chance of so large a difference, either way, between equals.
+    p: float
 
 
-def paired(first: Mapping[int, float], second: Mapping[int, float]) -> Difference | None:
-    """`first` minus `second`, over the seeds that both have."""
+def paired(
+    first: Mapping[int, float],
+    second: Mapping[int, float],
+    *,
+    exact: bool = False,
+    floor: float | None = None,
+) -> Difference | None:
+    """`first` minus `second`, over the seeds that both have.
+
+    `exact` says that neither depends on the seed. With a `floor`, p is that of the scores' logarithms.
+    """
     seeds = sorted(first.keys() & second.keys())
     if not seeds:
         return None
-    differences = [first[seed] - second[seed] for seed in seeds]
-    spread = statistics.stdev(differences) if len(seeds) > 1 else 0.0
-    margin = None
-    if spread > _ROUNDING * max(abs(scores[seed]) for scores in (first, second) for seed in seeds):
-        margin = float(stdtrit(len(seeds) - 1, (1 + CONFIDENCE) / 2)) * spread / math.sqrt(len(seeds))
-    return Difference(statistics.fmean(differences), len(seeds), margin)
+    pairs = [(first[seed], second[seed]) for seed in seeds]
+    difference = _paired(pairs, exact)
+    if floor is None:
+        return difference
+    ratio = _paired([(math.log(max(a, floor)), math.log(max(b, floor))) for a, b in pairs], exact)
+    return replace(difference, p=ratio.p if ratio.mean * difference.mean > 0 else 1.0)
 
 
-def clear_best(scores: Mapping[str, Mapping[int, float]], higher_is_better: bool, seeds: int) -> str | None:
-    """The one that has all its seeds, and beats every other by more than the noise between seeds."""
-    for name, own in scores.items():
-        gaps = [paired(own, other) for rival, other in scores.items() if rival != name]
-        ahead = (gap and gap.beyond_noise and (gap.mean > 0) == higher_is_better for gap in gaps)
-        if len(own) == seeds and gaps and all(ahead):
-            return name
-    return None
+def _paired(pairs: Sequence[tuple[float, float]], exact: bool) -> Difference:
+    differences, seeds = [a - b for a, b in pairs], len(pairs)
+    mean, spread = statistics.fmean(differences), statistics.stdev(differences) if seeds > 1 else 0.0
+    rounding = _ROUNDING * max(abs(score) for pair in pairs for score in pair)
+    if spread > rounding:
+        error = spread / math.sqrt(seeds)
+        margin = float(stdtrit(seeds - 1, (1 + CONFIDENCE) / 2)) * error
+        return Difference(mean, seeds, margin, 2 * float(stdtr(seeds - 1, -abs(mean) / error)))
+    if abs(mean) <= rounding:
+        return Difference(mean, seeds, None, 1.0)
+    # Counted scores, such as accuracies, can differ by the same amount on every seed by luck: a sign test.
+    return Difference(mean, seeds, None, 0.0 if exact else 2.0 ** (1 - seeds))
+
+
+def beyond_noise(differences: Mapping[Key, Difference | None]) -> set[Key]:
+    """Those that stand after Holm's correction: the chance that any of them is luck is at most 5%."""
+    chances = {key: difference.p for key, difference in differences.items() if difference}
+    clear = set()
+    for place, key in enumerate(sorted(chances, key=chances.__getitem__)):
+        if chances[key] * (len(chances) - place) > 1 - CONFIDENCE:
+            break
+        clear.add(key)
+    return clear
 
 
 def best_in_order(values: Sequence[float | None], maximise: bool) -> list[float | None]:

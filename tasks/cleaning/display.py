@@ -22,6 +22,7 @@ DISPLAY = Display(
             "lowest_weighted",
         )
     ],
+    oracles=["clean_labels"],
 )
 
 

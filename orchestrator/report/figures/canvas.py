@@ -4,29 +4,24 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib.style
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
 from bisweep.orchestrator.report.exhibits import Picture
+from bisweep.orchestrator.report.figures.looks import OTHERS
+from bisweep.orchestrator.report.figures.scales import log_ticks
 from bisweep.orchestrator.report.markup import plotted
 
 #: In inches: one column, and both, of a two-column paper.
 COLUMN, PAGE = 3.25, 6.75
 DOTS_PER_INCH = 300
-#: Values that span more than this factor get a logarithmic axis.
-WIDE_SPAN = 15
-#: The least span of a y axis, as a share of its values.
-_NARROWEST = 0.02
-#: How far a spike may rise above the lines' ends before it is cropped, in multiples of their span.
-_TALLEST_SPIKE = 3
 _LONGEST_LABEL = 48
 _HEADING_WIDTH = 18
 _STYLE = {
@@ -69,41 +64,15 @@ def heading(axes: Axes, text: str) -> None:
     axes.set_title("\n".join(line for part in parts for line in textwrap.wrap(part, _HEADING_WIDTH)))
 
 
-def spans_widely(values: Iterable[float]) -> bool:
-    finite = [value for value in values if math.isfinite(value)]
-    positive = [value for value in finite if value > 0]
-    return bool(positive) and min(finite) >= 0 and max(positive) > WIDE_SPAN * min(positive)
-
-
-def widen(axes: Axes) -> None:
-    """Scaled to fit, a change in the fifth digit would look like a cliff."""
-    low, high = axes.get_ylim()
-    middle = (low + high) / 2
-    if high - low < (least := _NARROWEST * abs(middle)):
-        axes.set_ylim(middle - least / 2, middle + least / 2)
-
-
-def crop_spikes(axes: Axes) -> bool:
-    """Fits a linear axis to where the lines start and end, if a passing spike would flatten them."""
-    heights = [np.asarray(line.get_ydata(), dtype=float) for line in axes.lines]
-    heights = [finite for y in heights if len(finite := y[np.isfinite(y)])]
-    if axes.get_yscale() != "linear" or not heights:
-        return False
-    low, high = min(y.min() for y in heights), max(max(y[0], y[-1]) for y in heights)
-    span = high - low
-    if not 0 < _TALLEST_SPIKE * span < max(y.max() for y in heights) - high:
-        return False
-    axes.set_ylim(low - 0.1 * span, high + 0.5 * span)
-    return True
-
-
 class Canvas:
     """A grid of panels, with one legend below them."""
 
-    def __init__(self, panels: int = 1, columns: int = 4, height: float = 2.0, **sharing: Any) -> None:
+    def __init__(
+        self, panels: int = 1, columns: int = 4, height: float = 2.0, width: float = 0.0, **sharing: Any
+    ) -> None:
         rows = math.ceil(panels / columns)
         self.columns = math.ceil(panels / rows)
-        self.width = COLUMN if self.columns == 1 else min(PAGE, 2.5 * self.columns)
+        self.width = width or (COLUMN if self.columns == 1 else min(PAGE, 2.5 * self.columns))
         self.figure = Figure(figsize=(self.width, height * rows), layout="compressed")
         grid = list(self.figure.subplots(rows, self.columns, squeeze=False, **sharing).flat)
         for spare in grid[panels:]:
@@ -114,7 +83,15 @@ class Canvas:
     def explain(self, text: str, look: Mapping[str, Any]) -> None:
         self._legend[label(text)] = Line2D([], [], **look)
 
-    def picture(self, stem: str, caption: str, unfinished: bool) -> Picture:
+    def explain_others(self, count: int) -> None:
+        if count:
+            self.explain(f"{count} other{'s' * (count > 1)}", OTHERS)
+
+    def picture(self, stem: str, caption: str, unfinished: str) -> Picture:
+        for axes in self.panels:
+            for axis, most in ((axes.xaxis, 4 if self.columns > 2 else 6), (axes.yaxis, 7)):
+                if axis.get_scale() == "log":
+                    log_ticks(axis, most)
         if unfinished:
             self.figure.suptitle("unfinished sweep", x=0.99, ha="right", color="#B00020", fontsize=7)
         if self._legend:

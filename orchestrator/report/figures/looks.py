@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_hex, to_rgb
 
-from bisweep.orchestrator.report.data import Entry
+from bisweep.orchestrator.report.contender import Contender
 
-#: Colours from the colour-blind-safe sets of Okabe and Ito, and of Paul Tol. No set of twenty is safe, so
+#: Colours from the colour-blind-safe sets of Okabe and Ito, and of Paul Tol. No set of thirty is safe, so
 #: methods that can meet in one figure also differ in marker.
 _BUILT_IN = {
     "bome": ("#D55E00", "o"),
@@ -48,6 +48,8 @@ _BUILT_IN = {
 _OTHER_COLOURS = ("#000000", "#EE3377", "#004488", "#CC3311", "#33BBEE", "#228833", "#7F3FBF")
 _OTHER_MARKERS = "osD^v"
 _THIN_MARKERS = "1234+*"
+#: The methods that a crowded figure does not name.
+OTHERS: dict[str, Any] = {"color": "#C4C4C4", "linewidth": 0.6, "zorder": 0.5}
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (3, 1, 1, 1, 1, 1)), (0, (8, 2)))
 
 
@@ -61,16 +63,16 @@ def method_look(method: str) -> dict[str, Any]:
     return {"color": colour, "marker": marker, "markerfacecolor": "white"}
 
 
-def looks(winners: Sequence[Entry]) -> dict[str, dict[str, Any]]:
+def looks(winners: Sequence[Contender]) -> dict[str, dict[str, Any]]:
     """By name, for one figure. An ablation's values get dashes; and shades, if no other method is there."""
     found = {}
-    for entry in winners:
-        look = method_look(entry.method)
+    for winner in winners:
+        look = method_look(winner.method)
         alike = [other.name for other in winners if method_look(other.method) == look]
-        kin = [other.name for other in winners if other.method == entry.method]
+        kin = [other.name for other in winners if other.method == winner.method]
         if len(kin) == len(winners) > 1:
-            look["color"] = _shade(look["color"], 0.4 - 0.9 * kin.index(entry.name) / (len(kin) - 1))
-        found[entry.name] = look | {"linestyle": DASHES[alike.index(entry.name) % len(DASHES)]}
+            look["color"] = _shade(look["color"], 0.4 - 0.9 * kin.index(winner.name) / (len(kin) - 1))
+        found[winner.name] = look | {"linestyle": DASHES[alike.index(winner.name) % len(DASHES)]}
     return found
 
 

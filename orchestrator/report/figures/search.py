@@ -1,4 +1,4 @@
-"""Figures of the search: sensitivity to each setting, and to the tuning budget. No test score is read."""
+"""Figures of the search: which settings mattered, each one's effect, and the tuning budget."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,129 +6,168 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import offset_copy
 
+from bisweep.orchestrator.planning.budget import RUNGS
 from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.report.data import Entry, Findings, scale, title
+from bisweep.orchestrator.report.budgets import by_trials
+from bisweep.orchestrator.report.contender import Contender, short
+from bisweep.orchestrator.report.data import Comparison
 from bisweep.orchestrator.report.exhibits import Picture
-from bisweep.orchestrator.report.figures.canvas import Canvas, label, spans_widely, widen
-from bisweep.orchestrator.report.figures.curves import FLOOR, compared
-from bisweep.orchestrator.report.figures.looks import looks, method_look
+from bisweep.orchestrator.report.figures.canvas import COLUMN, PAGE, Canvas, label
+from bisweep.orchestrator.report.figures.lines import SPENT_TITLES
+from bisweep.orchestrator.report.figures.looks import OTHERS, looks, method_look
+from bisweep.orchestrator.report.figures.scales import log_floor, whole_ticks, widen
+from bisweep.orchestrator.report.ranking import featured
 from bisweep.orchestrator.report.tables.search import (
+    IMPORTANCE,
+    Importances,
     axis_title,
-    budget_caption,
-    by_budget,
     drawn,
-    short,
-    varied_axes,
+    tuning_caption,
 )
-from bisweep.orchestrator.search.pruning import RUNGS
 from bisweep.search_spaces import Axis, Range
 
 #: Trials with no final value stand in rows above the panel, off its scale.
 _STOPPED = {"pruned": "#666666", "diverged": "#B00020", "failed": "#000000"}
-_RING: dict[str, Any] = {
-    "marker": "o",
-    "markersize": 9,
-    "color": "black",
-    "fillstyle": "none",
-    "linestyle": "none",
-}
+_RING: dict[str, Any] = {"marker": "o", "markersize": 9, "color": "black", "fillstyle": "none"}
 _EARLY: dict[str, Any] = {"marker": ".", "color": "#999999"}
 _ROW_POINTS = 8
 _MOST_TICKS = 8
+#: A trial that ends this many times worse than the task's starting point is drawn there, with the others like it.
+_WORST_SHOWN = 3
 
 
-def sensitivity(findings: Findings) -> Iterator[Picture]:
-    for entry in findings.winners:
-        runs = [run for run in findings.trials(entry.name) if run.status != "unfinished"]
-        if runs and varied_axes(findings, entry.name):
-            yield _sensitivity(findings, entry, runs)
+def sensitivity(task: Comparison) -> Iterator[Picture]:
+    for winner in task.winners if task.outline.by else featured(task):
+        runs = [run for run in winner.trials if run.status != "unfinished"]
+        if runs and winner.searched:
+            yield _sensitivity(task, winner, runs)
 
 
-def _sensitivity(findings: Findings, entry: Entry, runs: Sequence[Run]) -> Picture:
-    axes_by_name, factor = varied_axes(findings, entry.name), scale(findings.criterion)
-    canvas = Canvas(len(axes_by_name), sharey=True)
+def _sensitivity(task: Comparison, winner: Contender, runs: Sequence[Run]) -> Picture:
+    key, canvas = task.criterion, Canvas(len(winner.searched), height=1.7, sharey=True)
     caption = (
-        f"{entry.name}'s sensitivity. Each mark is a trial, and a line joins the best at each value. "
-        "Trials that stopped early have no final value, and are counted above the panel."
+        f"The sensitivity of {winner.title}. Each mark is a trial; among listed values, a line joins the best at "
+        "each. Trials that stopped early have no final value, and stand above the panel."
     )
-    finals = np.array([findings.final_value(run) for run in runs], dtype=float)
-    layers = {f"{entry.name}: at the end": (finals, method_look(entry.method))}
+    finals = np.array([winner.final_value(run, key) for run in runs], dtype=float)
+    layers = {f"{winner.title}: at the end": (finals, method_look(winner.method))}
     if any(run.status == "pruned" for run in runs):
         # The one point at which the pruned and the finished can be compared like for like.
-        early = factor * np.array([run.rungs[0] if run.rungs else None for run in runs], dtype=float)
+        early = winner.unit(key) * np.array(
+            [run.rungs[0] if run.rungs else None for run in runs], dtype=float
+        )
         layers[f"at {RUNGS[0]:.0%} of the budget"] = (early, _EARLY)
         caption += " Grey marks show the trials before any was pruned, all at the same step."
     values = np.concatenate([heights for heights, _ in layers.values()])
-    logarithmic = factor == 1 and spans_widely(values)
-    floor = FLOOR if logarithmic else -np.inf
+    ceiling = _ceiling(task, winner)
+    if (values > ceiling).any():
+        caption += f" Values above {ceiling:.2g} are drawn as that."
+    floor = log_floor(task.display.score(key), np.minimum(values, ceiling))
+    for heights, _ in layers.values():
+        heights.clip(floor or -np.inf, ceiling, out=heights)
 
-    for axes, (name, axis) in zip(canvas.panels, axes_by_name.items(), strict=True):
-        axes.set_yscale("log" if logarithmic else "linear")
+    for axes, (name, axis) in zip(canvas.panels, winner.searched.items(), strict=True):
+        axes.set_yscale("log" if floor else "linear")
         places = _lay_out(axes, name, axis, runs)
-        for heights, look in layers.values():
-            axes.plot(places, np.maximum(heights, floor), **look, linestyle="none", alpha=0.5)
+        for heights, look in reversed(layers.values()):
+            axes.plot(places, heights, **look, linestyle="none", alpha=0.5)
             if not isinstance(axis, Range):
-                _join_best(axes, places, np.maximum(heights, floor), findings.plan["maximise"], look["color"])
+                _join_best(axes, places, heights, task.outline.maximise, look["color"])
         for place, final, run in zip(places, finals, runs, strict=True):
-            if run is entry.chosen:
-                axes.plot(place, max(final, floor), **_RING, clip_on=False)
+            if run is winner.chosen:
+                axes.plot(place, final, **_RING, clip_on=False)
         _draw_stopped(axes, runs, places, counted=not isinstance(axis, Range))
         if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-            axes.set_ylabel(label(title(findings.criterion)))
+            axes.set_ylabel(label(task.display.title(key)))
     if np.isnan(values).all():
         canvas.panels[0].set_yticks([])
     widen(canvas.panels[0])
 
     for text, (_, look) in layers.items():
         canvas.explain(text, look | {"linestyle": "none", "alpha": 0.5})
-    if entry.chosen and entry.chosen.status == "finished":
-        canvas.explain("best so far" if entry.provisional else "winner", _RING)
-    return canvas.picture(f"sensitivity_{findings.stems[entry.name]}", caption, bool(findings.unfinished))
+    if winner.chosen and winner.chosen.status == "finished":
+        canvas.explain("best so far" if winner.provisional else "winner", _RING | {"linestyle": "none"})
+    return canvas.picture(f"sensitivity_{task.stem(winner.name)}", caption, task.unfinished)
 
 
-def budget(findings: Findings) -> Iterator[Picture]:
-    look = looks(compared(findings))
-    reached = [
-        (entry, np.array(values, dtype=float)) for entry, values in by_budget(findings) if entry.name in look
-    ]
+def importance(task: Comparison, importances: Importances) -> Iterator[Picture]:
+    if not importances:
+        return
+    totals: Counter[str] = Counter()
+    for shares in importances.values():
+        totals.update(shares)
+    names = [name for name, _ in totals.most_common()]
+    width = min(PAGE, max(COLUMN, 1.2 + 0.24 * len(names)))
+    canvas = Canvas(height=0.9 + 0.18 * len(importances), width=width)
+    axes = canvas.panels[0]
+    grid = 100 * np.array([[shares.get(name, np.nan) for name in names] for shares in importances.values()])
+    edges = (np.arange(count + 1) - 0.5 for count in (len(names), len(grid)))
+    axes.pcolormesh(*edges, grid, cmap="Blues", vmin=-8, vmax=100, edgecolors="white", linewidth=0.5)
+    for row, place in np.argwhere(np.isfinite(grid)):
+        colour = "white" if grid[row, place] > 55 else "black"
+        text: dict[str, Any] = {"ha": "center", "va": "center_baseline", "fontsize": 7, "in_layout": False}
+        axes.text(place, row, f"{grid[row, place]:.0f}", color=colour, **text)
+    axes.set_xticks(range(len(names)), map(label, names), rotation=40, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(grid)), [label(each.title) for each in importances])
+    axes.set(frame_on=False, ylim=(len(grid) - 0.5, -0.5), title="importance (%)")
+    axes.tick_params(length=0)
+    yield canvas.picture("importance", f"{IMPORTANCE} A blank was not searched.", task.unfinished)
+
+
+def budget(task: Comparison) -> Iterator[Picture]:
+    look = looks(featured(task))
+    reached = {each: np.array(values, dtype=float) for each, values in by_trials(task).items()}
     if not reached:
         return
     canvas = Canvas(height=2.2)
-    axes = canvas.panels[0]
-    logarithmic = scale(findings.criterion) == 1 and spans_widely(
-        np.concatenate([each for _, each in reached])
+    axes, ceiling = canvas.panels[0], max(_ceiling(task, each) for each in reached)
+    floor = log_floor(
+        task.display.score(task.criterion), np.concatenate([*reached.values()]).clip(max=ceiling)
     )
-    for entry, values in reached:
-        heights = np.maximum(values, FLOOR) if logarithmic else values
-        axes.step(np.arange(len(values)) + 1, heights, where="post", markevery=[-1], **look[entry.name])
-        canvas.explain(entry.name, look[entry.name])
-    axes.set(xlabel="tuning budget n (trials)", ylabel=label(f"best {title(findings.criterion)}"))
-    axes.set_yscale("log" if logarithmic else "linear")
-    if max(len(values) for _, values in reached) > 50:
+    for each, values in reached.items():
+        heights = np.where(values > ceiling, np.nan, np.maximum(values, floor or -np.inf))
+        axes.step(
+            np.arange(len(values)) + 1, heights, where="post", markevery=[-1], **look.get(each.name, OTHERS)
+        )
+        if each.name in look:
+            canvas.explain(each.title, look[each.name])
+    canvas.explain_others(sum(each.name not in look for each in reached))
+    axes.set(xlabel=SPENT_TITLES["trials"], ylabel=label(f"best {task.display.title(task.criterion)}"))
+    axes.set_yscale("log" if floor else "linear")
+    if max(map(len, reached.values())) > 50:
         axes.set_xscale("log")
     else:
-        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+        whole_ticks(axes.xaxis)
         axes.set_xlim(left=0.5)
     widen(axes)
-    yield canvas.picture("tuning_budget", budget_caption(findings), bool(findings.unfinished))
+    yield canvas.picture("tuning_budget", tuning_caption(task), task.unfinished)
+
+
+def _ceiling(task: Comparison, winner: Contender) -> float:
+    """A trial that ran away, yet stayed finite, would flatten all the others."""
+    if task.outline.maximise or not winner.records(task.criterion):
+        return np.inf
+    heights = winner.band(task.criterion, "steps")[1]
+    return _WORST_SHOWN * max(heights[0], heights[-1]) if heights[0] > 0 else np.inf
 
 
 def _lay_out(axes: Axes, name: str, axis: Axis, runs: Sequence[Run]) -> list[float]:
     """Each run's x. Listed values are spaced evenly."""
     axes.set_xlabel(label(axis_title(name, axis)))
+    found = [drawn(run, name, axis) for run in runs]
     if isinstance(axis, Range):
         axes.set_xscale("log" if axis.log else "linear")
         axes.update_datalim([(axis.low, 1), (axis.high, 1)], updatey=False)
-        return [drawn(run, name, axis) for run in runs]
-    values: list[Any] = sorted(axis.values)
+        return found
+    values: list[Any] = sorted({*axis.values, *found})
     ticks = range(0, len(values), -(-len(values) // _MOST_TICKS))
     texts = [label(short(values[tick])) for tick in ticks]
-    axes.set_xticks(ticks, texts, rotation=45 if sum(map(len, texts)) > 16 else 0)
+    axes.set_xticks(ticks, texts, rotation=45 if sum(map(len, texts)) > 20 else 0)
     axes.set_xlim(-0.5, len(values) - 0.5)
     places = {value: place for place, value in enumerate(values)}
-    return [places[drawn(run, name, axis)] for run in runs]
+    return [places[value] for value in found]
 
 
 def _join_best(axes: Axes, places: Sequence[float], heights: np.ndarray, maximise: bool, colour: str) -> None:
@@ -144,10 +183,18 @@ def _draw_stopped(axes: Axes, runs: Sequence[Run], places: Sequence[float], coun
         text: dict[str, Any] = {"textcoords": "offset points", "fontsize": 7, "color": _STOPPED[status]}
         rise = 4 + _ROW_POINTS * row
         counts = Counter(place for place, run in zip(places, runs, strict=True) if run.status == status)
-        for place, number in counts.items():
-            mark = str(number) if counted else "|"
+        for place, number in counts.items() if counted else ():
             axes.annotate(
-                mark, (place, 1), (0, rise), xycoords=("data", "axes fraction"), ha="center", **text
+                str(number), (place, 1), (0, rise), xycoords=("data", "axes fraction"), ha="center", **text
             )
+        if not counted:
+            above = offset_copy(axes.get_xaxis_transform(), axes.figure, y=rise + 2.5, units="points")  # type: ignore[arg-type]
+            marks: dict[str, Any] = {
+                "color": _STOPPED[status],
+                "markersize": 5,
+                "clip_on": False,
+                "scaley": False,
+            }
+            axes.plot([*counts], [1] * len(counts), "|", transform=above, **marks)
         if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
             axes.annotate(status, (0, 1), (-2, rise), xycoords="axes fraction", ha="right", **text)

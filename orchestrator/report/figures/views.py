@@ -1,139 +1,151 @@
-"""The views that belong to one task. Each appears when the runs have recorded what it needs."""
+"""Draws the views that a task declares. Each appears when the runs have recorded what it needs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
 
-from bisweep.orchestrator.report.data import Entry, Findings
+from bisweep.orchestrator.report.contender import Contender, column
+from bisweep.orchestrator.report.data import Comparison
 from bisweep.orchestrator.report.exhibits import Picture
 from bisweep.orchestrator.report.figures.canvas import Canvas, heading, label
-from bisweep.orchestrator.report.figures.curves import FLOOR, column, compared, draw, drawable, explain
-from bisweep.orchestrator.report.figures.looks import looks
+from bisweep.orchestrator.report.figures.lines import BANDS, draw_field, drawable
+from bisweep.orchestrator.report.figures.looks import DASHES, looks
+from bisweep.orchestrator.report.figures.scales import crop_spikes
+from bisweep.orchestrator.report.ranking import contestants, featured
+from bisweep.tasks.display import Curves, Heatmap, ImageSheet, Paths, View
 
-_DISTANCES = {
-    "f_distance": "|f − f*|",
-    "g_distance": "|g − g*|",
-    "theta_distance": "‖θ − θ*‖",
-    "v_distance": "‖v − v*‖",
-}
 _SHEET_COLUMNS = 8
 _POINT: dict[str, Any] = {"linestyle": "none", "color": "black"}
-_LANDMARKS: dict[str, dict[str, Any]] = {
-    "points": _POINT | {"marker": ".", "color": "#666666"},
-    "target": _POINT | {"marker": "x", "markersize": 5},
-    "optimum": _POINT | {"marker": "*", "markersize": 8, "fillstyle": "none", "markeredgewidth": 0.6},
-}
+_LANDMARKS: list[dict[str, Any]] = [
+    _POINT | {"marker": ".", "color": "#666666"},
+    _POINT | {"marker": "x", "markersize": 5},
+    _POINT | {"marker": "*", "markersize": 8, "fillstyle": "none", "markeredgewidth": 0.6},
+    _POINT | {"marker": "^", "fillstyle": "none"},
+]
 
 
-def coreset_paths(findings: Findings) -> Iterator[Picture]:
-    entries = _with_detail(compared(findings), "hull")
-    if not entries:
+def pictures(task: Comparison, view: View) -> Iterator[Picture]:
+    if type(view) in _DRAWERS:
+        yield from _DRAWERS[type(view)](task, view)
+
+
+def _curves(task: Comparison, view: Curves) -> Iterator[Picture]:
+    panels = [pair for pair in product(view.scores, view.against) if drawable(featured(task), *pair)]
+    if not panels:
         return
-    canvas, look = Canvas(len(entries), height=1.7), looks(compared(findings))
-    estimate: dict[str, Any] = {"color": "#222222", "linewidth": 0.7, "linestyle": (0, (2, 1))}
+    canvas, cropped = Canvas(len(panels), height=2.2 if len(panels) < 3 else 1.7), False
+    for axes, (key, against) in zip(canvas.panels, panels, strict=True):
+        draw_field(task, canvas, axes, key, against, view.log_x)
+        cropped |= crop_spikes(axes)
+    yield canvas.picture(
+        view.name, f"{view.caption} {BANDS}{' Spikes run off the top.' * cropped}", task.unfinished
+    )
+
+
+def _paths(task: Comparison, view: Paths) -> Iterator[Picture]:
+    (_, main), *others = view.paths.items()
+    able = (each for each in featured(task) if each.finished and all(map(each.records, main)))
+    needed = {*filter(None, [view.region]), *view.landmarks}
+    if not (winners := [each for each in able if needed <= each.finished[0].details.keys()]):
+        return
+    canvas, look = Canvas(len(winners), height=1.7), looks(featured(task))
     start: dict[str, Any] = _POINT | {"marker": "s", "fillstyle": "none", "markersize": 4}
     end: dict[str, Any] = _POINT | {"marker": "o", "markersize": 4}
-    for axes, entry in zip(canvas.panels, entries, strict=True):
-        details, curve, colour = entry.finished[0].details, entry.curves[0], look[entry.name]["color"]
-        axes.fill(*np.transpose(details["hull"]), facecolor="#EEEEEE", edgecolor="#999999", linewidth=0.6)
-        x, y = column(curve, "theta_0"), column(curve, "theta_1")
+    landmarks = dict(zip(view.landmarks, cycle(_LANDMARKS)))
+    for axes, winner in zip(canvas.panels, winners, strict=True):
+        details, curve, colour = winner.finished[0].details, winner.curves[0], look[winner.name]["color"]
+        if view.region:
+            axes.fill(
+                *np.transpose(details[view.region]), facecolor="#EEEEEE", edgecolor="#999999", linewidth=0.6
+            )
+        x, y = (column(curve, key) for key in main)
         axes.plot(x, y, color=colour)
-        if entry.records("theta_hat_0"):
-            axes.plot(column(curve, "theta_hat_0"), column(curve, "theta_hat_1"), **estimate)
-            canvas.explain("θ̂, the inner estimate", estimate)
+        for (name, keys), dashes in zip(others, cycle(DASHES[1:])):
+            if all(map(winner.records, keys)):
+                minor: dict[str, Any] = {"color": "#222222", "linewidth": 0.7, "linestyle": dashes}
+                axes.plot(*(column(curve, key) for key in keys), **minor)
+                canvas.explain(name, minor)
         axes.plot(x[0], y[0], **start)
         axes.plot(x[-1], y[-1], **end | {"color": colour})
-        for name, mark in _LANDMARKS.items():
+        for name, mark in landmarks.items():
             axes.plot(*np.atleast_2d(details[name]).T, **mark)
-        axes.set(xlabel="θ₁", ylabel="θ₂", aspect="equal", xlim=(-3.6, 4.2), ylim=(-2.6, 4.4))
-        heading(axes, entry.label)
-    for name, mark in {"start": start, "end": end, **_LANDMARKS}.items():
+        axes.set(xlabel=label(view.axis_labels[0]), ylabel=label(view.axis_labels[1]))
+        if view.limits:
+            axes.set(aspect="equal", xlim=view.limits[:2], ylim=view.limits[2:])
+        heading(axes, winner.label)
+    for name, mark in {"start": start, "end": end, **landmarks}.items():
         canvas.explain(name, mark)
-    caption = (
-        "The path of θ over the points' convex hull. The optimum is the hull's point nearest the target."
+    missing = ", ".join(each.title for each in featured(task) if not each.finished)
+    yield canvas.picture(
+        view.name, view.caption + f" No run has finished for {missing}." * bool(missing), task.unfinished
     )
-    if missing := [entry.name for entry in compared(findings) if not entry.finished]:
-        caption += f" No run has finished for {', '.join(missing)}."
-    yield canvas.picture("coreset_paths", caption, bool(findings.unfinished))
 
 
-def distances(findings: Findings) -> Iterator[Picture]:
-    lines = drawable(compared(findings), "f_distance", "seconds")
-    if not lines or not all(entry.records(metric) for entry, _ in lines for metric in _DISTANCES):
-        return
-    canvas = Canvas(len(_DISTANCES), height=1.7)
-    for axes, (metric, name) in zip(canvas.panels, _DISTANCES.items(), strict=True):
-        draw(findings, axes, lines, metric, "seconds")
-        axes.set_ylabel(name)
-    explain(canvas, compared(findings), lines)
-    caption = f"How far f, g, θ and v stand from their optimal values. Less than {FLOOR:g} is drawn as that."
-    yield canvas.picture("distances", caption, bool(findings.unfinished))
-
-
-def lowest_weighted(findings: Findings) -> Iterator[Picture]:
-    for entry in _with_detail(findings.best_of_each_method(), "lowest_weighted"):
-        run = entry.finished[0]
-        sheet = run.details["lowest_weighted"]
-        rows = math.ceil(len(sheet["images"]) / _SHEET_COLUMNS)
-        canvas = Canvas(height=0.25 + 0.53 * rows)
+def _image_sheets(task: Comparison, view: ImageSheet) -> Iterator[Picture]:
+    best = {each.method: each for each in reversed(contestants(task))}.values()
+    for winner in (each for each in _with_detail(task, view.detail) if each in best):
+        run = winner.finished[0]
+        sheet = run.details[view.detail]
+        images, labels = (
+            np.array(sheet["images"], dtype=float),
+            list(zip(sheet["given"], sheet["true"], strict=True)),
+        )
+        rows, (height, width) = math.ceil(len(images) / _SHEET_COLUMNS), images.shape[1:]
+        across, down = width + math.ceil(width / 9), height + math.ceil(width / 2)
+        canvas, mosaic = (
+            Canvas(height=0.25 + 0.39 * rows * down / across),
+            np.full((rows * down, _SHEET_COLUMNS * across), 255.0),
+        )
         axes = canvas.panels[0]
-        for index, (image, given, true) in enumerate(
-            zip(sheet["images"], sheet["given"], sheet["true"], strict=True)
-        ):
-            left, top = index % _SHEET_COLUMNS, 1.35 * (index // _SHEET_COLUMNS)
-            axes.imshow(
-                image,
-                "gray",
-                vmin=0,
-                vmax=255,
-                extent=(left, left + 0.9, top + 0.9, top),
-                interpolation="none",
-            )
+        for index, (given, true) in enumerate(labels):
+            left, top = index % _SHEET_COLUMNS * across, index // _SHEET_COLUMNS * down
+            mosaic[top : top + height, left : left + width] = images[index]
             text, colour = (str(given), "black") if given == true else (f"{given} ({true})", "#B00020")
-            axes.text(left + 0.45, top + 0.96, text, color=colour, ha="center", va="top", fontsize=7)
-        axes.set(xlim=(0, _SHEET_COLUMNS - 0.1), ylim=(1.35 * rows, 0), title=label(entry.label))
+            place = (left + width / 2 - 0.5, top + 1.07 * height - 0.5)
+            axes.text(*place, label(text), color=colour, ha="center", va="top", fontsize=7, in_layout=False)
+        axes.imshow(mosaic, "gray", vmin=0, vmax=255, interpolation="none")
+        axes.set_title(label(winner.label))
         axes.set_axis_off()
-        wrong = sum(given != true for given, true in zip(sheet["given"], sheet["true"], strict=True))
         caption = (
-            f"The {len(sheet['images'])} training images that {entry.name} weights least on seed {run.seed} "
-            f"(weights up to {max(sheet['weights']):.2g}; among equals, those that it fits worst), each with "
-            f"its given label. {wrong} of those labels are wrong, and have the true label in brackets."
+            f"{view.caption} Each has its given label. Of these {len(labels)}, from {winner.title} on seed "
+            f"{run.seed}, {sum(given != true for given, true in labels)} are wrong, and have the true label in brackets."
         )
-        yield canvas.picture(
-            f"lowest_weighted_{findings.stems[entry.name]}", caption, bool(findings.unfinished)
-        )
+        yield canvas.picture(f"{view.name}_{task.stem(winner.name)}", caption, task.unfinished)
 
 
-def accuracy_matrices(findings: Findings) -> Iterator[Picture]:
-    matrices = [
-        (
-            entry,
-            100 * np.array([run.details["accuracy_matrix"] for run in entry.finished], dtype=float).mean(0),
-        )
-        for entry in _with_detail(compared(findings), "accuracy_matrix")
-    ]
-    matrices = [(entry, matrix) for entry, matrix in matrices if len(matrix) > 1]
-    if not matrices:
+def _heatmaps(task: Comparison, view: Heatmap) -> Iterator[Picture]:
+    means = {
+        each: each.unit(view.score)
+        * np.array([run.details[view.detail] for run in each.finished], dtype=float).mean(0)
+        for each in _with_detail(task, view.detail)
+    }
+    if not (matrices := {each: matrix for each, matrix in means.items() if len(matrix) > 1}):
         return
     canvas = Canvas(len(matrices), height=1.7)
-    everything = np.concatenate([matrix.ravel() for _, matrix in matrices])
+    everything = np.concatenate([matrix.ravel() for matrix in matrices.values()])
     limits: dict[str, Any] = {"vmin": np.nanmin(everything), "vmax": np.nanmax(everything)}
-    for axes, (entry, matrix) in zip(canvas.panels, matrices, strict=True):
+    for axes, (winner, matrix) in zip(canvas.panels, matrices.items(), strict=True):
         rows, columns = matrix.shape
         image = axes.imshow(
             matrix, extent=(0.5, columns + 0.5, rows + 0.5, 0.5), interpolation="none", **limits
         )
-        axes.set(xlabel="task scored", ylabel="tasks seen")
+        axes.set(xlabel=label(view.axis_labels[0]), ylabel=label(view.axis_labels[1]))
         axes.locator_params(integer=True, nbins=5)
-        heading(axes, entry.label)
-    canvas.figure.colorbar(image, ax=canvas.panels, label="test accuracy (%)", shrink=0.8)
-    caption = (
-        "The accuracy on each task as the stream goes on, as a mean over seeds. Forgetting fades a column."
-    )
-    yield canvas.picture("accuracy_matrices", caption, bool(findings.unfinished))
+        heading(axes, winner.label)
+    canvas.figure.colorbar(image, ax=canvas.panels, label=label(task.display.title(view.score)), shrink=0.8)
+    yield canvas.picture(view.name, view.caption, task.unfinished)
 
 
-def _with_detail(entries: list[Entry], name: str) -> list[Entry]:
-    return [entry for entry in entries if entry.finished and name in entry.finished[0].details]
+def _with_detail(task: Comparison, name: str) -> list[Contender]:
+    return [each for each in featured(task) if each.finished and name in each.finished[0].details]
+
+
+_DRAWERS: dict[type, Callable[[Comparison, Any], Iterator[Picture]]] = {
+    Curves: _curves,
+    Paths: _paths,
+    Heatmap: _heatmaps,
+    ImageSheet: _image_sheets,
+}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bisweep.orchestrator.record.results import mean_and_error
+from bisweep.orchestrator.report.contender import Contender
 from bisweep.orchestrator.report.statistics import Difference
 
 
@@ -14,13 +15,25 @@ class Cell:
     #: By the suffix of their CSV column.
     numbers: Mapping[str, float | None] = field(default_factory=dict)
     bold: bool = False
+    #: What the CSV file has in place of a text: a program wants `aid_cg`, and a reader AID-CG.
+    key: str = ""
 
 
 EMPTY = Cell("–")
 
 
+def named(contender: Contender, prefix: str = "") -> Cell:
+    return Cell(prefix + contender.label, key=prefix + contender.name + contender.note)
+
+
 def number(value: float | None, digits: int = 4) -> Cell:
     return EMPTY if value is None else Cell(_significant(value, digits), {"": value})
+
+
+def span(low: float, high: float) -> Cell:
+    return Cell(
+        " to ".join(dict.fromkeys(f"{round(end, 1):g}" for end in (low, high))), {"best": low, "worst": high}
+    )
 
 
 def count(value: int) -> Cell:
@@ -37,16 +50,16 @@ def estimate(values: Sequence[float], bold: bool = False) -> Cell:
     return Cell(text, {"mean": mean, "se": error}, bold)
 
 
-def interval(difference: Difference | None) -> Cell:
+def interval(difference: Difference | None, bold: bool) -> Cell:
     if difference is None:
         return EMPTY
     mean, margin = difference.mean, difference.margin
     text = "+" * (mean > 0) + _beside(mean, margin)
     if margin is None:
-        return Cell(text, {"mean": mean, "low": None, "high": None})
+        return Cell(text, {"mean": mean, "low": None, "high": None}, bold)
     low, high = mean - margin, mean + margin
     text += f" [{_beside(low, margin)}, {_beside(high, margin)}]"
-    return Cell(text, {"mean": mean, "low": low, "high": high}, difference.beyond_noise)
+    return Cell(text, {"mean": mean, "low": low, "high": high}, bold)
 
 
 def _beside(value: float, error: float | None) -> str:

@@ -1,172 +1,121 @@
-"""The tables of test scores: winners, controls, and the differences between them."""
+"""The tables of test scores: winners, controls and earlier winners."""
 
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations
 
-from bisweep.orchestrator.report.data import Entry, Findings, scale, title
-from bisweep.orchestrator.report.exhibits import Rows, Table
-from bisweep.orchestrator.report.statistics import clear_best, paired
-from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, estimate, interval, number
-from bisweep.tasks.continual.baselines import LEARNERS
+from bisweep.orchestrator.report.contender import Contender
+from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.ranking import favours_first, gap
+from bisweep.orchestrator.report.statistics import beyond_noise
+from bisweep.orchestrator.report.tables.cells import (
+    Cell,
+    estimate,
+    named,
+    number,
+)
+from bisweep.orchestrator.report.tables.table import ReportTable, Rows
+from bisweep.tasks.display import ScoreTable
 
 _BOLD = (
-    "Mean ± standard error over the seeds that finished. Bold marks a winner that beats every other winner "
-    "beyond noise (paired 95% t intervals); a column with no bold has no such winner."
+    "Mean ± standard error over the seeds that finished. Bold marks a winner that is clearly ahead of every "
+    "other winner; a column with no bold has no such winner."
 )
-_INTERVALS = (
-    "The mean difference over shared seeds, with its 95% t interval, which is bold if it excludes zero. "
-    "There is no interval from one seed, or from seeds that all give the same difference."
-)
-_STREAM_SCORES = ("acc", "nbt", "ft")
 
 
-def results(findings: Findings) -> Table:
-    entries: list[Entry] = []
-    for winner in findings.winners:
-        entries += filter(None, (winner, findings.frozen.get(winner.name)))
-    rules = [len(entries)]
-    entries += findings.controls
-    best = _clear_bests(findings)
+def results(task: Comparison) -> ReportTable:
+    listed = [each for winner in task.winners for each in (winner, task.frozen.get(winner.name)) if each]
+    best, criterion = _clear_bests(task), task.display.title(task.criterion)
     rows: Rows = [
         [
-            entry.label,
-            _selected_on(findings, entry),
-            *(_score(entry, name, best) for name in findings.score_names),
-            _seeds(entry),
-            *(number(_mean(entry.last(spent)), 3) for spent in ("oracle_cost", "seconds")),
+            named(each),
+            _selected_on(task, each),
+            *(_score(each, key, best) for key in task.test_keys),
+            _seeds(each),
+            *(number(_mean(each, spent), 3) for spent in ("oracle_cost", "seconds")),
         ]
-        for entry in entries
+        for each in (*listed, *task.controls)
     ]
     columns = [
         "method",
-        title(findings.criterion),
-        *_test_titles(findings),
+        criterion + " in the search" * (criterion in task.test_titles),
+        *task.test_titles,
         "seeds",
         "oracle cost",
         "seconds",
     ]
     caption = (
         f"Winners, each with its v-frozen control if it has one, then the task's controls. {_BOLD} "
-        f"The {title(findings.criterion)} is that of seed 0, on which the search ran."
+        f"The {criterion} is that of seed 0, on which the search ran."
     )
-    return Table("results", caption, columns, rows, rules)
+    return ReportTable("results", caption, columns, rows, [len(listed)])
 
 
-def table_2(findings: Findings) -> Iterator[Table]:
-    """In the layout of the BOME paper's table 2."""
-    if not findings.is_stream or "acc" not in findings.score_names:
-        return
-    baselines = {kind.name for kind in LEARNERS}
-    best = _clear_bests(findings)
-    plain = [*findings.controls, *(entry for entry in findings.winners if entry.method in baselines)]
-    bilevel = [entry for entry in findings.winners if entry.method not in baselines]
-    rows: Rows = [
-        [prefix + entry.label, *(_score(entry, name, best) for name in _STREAM_SCORES), _seeds(entry)]
-        for prefix, entries in (("", plain), ("CTN + ", bilevel))
-        for entry in entries
-    ]
-    caption = f"Continual learning, on test. Higher ACC and FT, and lower NBT, are better. {_BOLD}"
-    yield Table("continual", caption, ["method", *map(title, _STREAM_SCORES), "seeds"], rows, [len(plain)])
+def declared(task: Comparison) -> Iterator[ReportTable]:
+    for view in task.display.views:
+        if isinstance(view, ScoreTable) and {*(keys := [f"test_{name}" for name in view.scores])} & {
+            *task.test_keys
+        }:
+            plain = [*task.controls, *(each for each in task.winners if each.method in view.baselines)]
+            others, best = [each for each in task.winners if each not in plain], _clear_bests(task)
+            rows: Rows = [
+                [named(each, prefix), *(_score(each, key, best) for key in keys), _seeds(each)]
+                for prefix, listed in (("", plain), (view.prefix, others))
+                for each in listed
+            ]
+            columns = ["method", *map(task.display.title, view.scores), "seeds"]
+            yield ReportTable(view.name, f"{view.caption} {_BOLD}", columns, rows, [len(plain)])
 
 
-def differences(findings: Findings) -> Iterator[Table]:
-    scored = [entry for entry in findings.ranked if entry.finished]
-    if not scored or not findings.score_names:
-        return
-    # The reference is chosen before test is looked at, so its intervals need no allowance for the choice.
-    leader, *others = scored
-    if rivals := [*others, *findings.controls]:
-        caption = f"The best winner on {title(findings.criterion)}, minus each other winner and each control."
-        yield _differences(findings, "differences", caption, [(leader, rival) for rival in rivals])
-    pairs = [*combinations(scored, 2), *((entry, each) for entry in scored for each in findings.controls)]
-    if len(pairs) > len(rivals):
-        caption = "Every pair, with no correction for their number: 1 in 20 may exclude zero by chance."
-        table = _differences(findings, "differences_all", caption, pairs)
-        table.folded = True
-        yield table
-
-
-def frozen_v(findings: Findings) -> Iterator[Table]:
-    pairs = [
-        (entry, findings.frozen[entry.name]) for entry in findings.winners if entry.name in findings.frozen
-    ]
-    rows: Rows = [
-        [winner.label, *_gaps(findings, winner, frozen), _gain_kept(findings, winner, frozen)]
-        for winner, frozen in pairs
-        if winner.finished and frozen.finished
-    ]
+def earlier_winners(task: Comparison) -> Iterator[ReportTable]:
+    rows: Rows = []
+    for winner in task.winners:
+        for runs in winner.sweep.earlier_winners(winner.group):
+            scores = ([winner.final_value(run, key) for run in runs] for key in task.test_keys)
+            cells = (estimate([value for value in values if value is not None]) for values in scores)
+            chosen = runs[0]
+            selected_on = number(winner.value(chosen, task.criterion))
+            rows.append([named(winner), selected_on, *cells, winner.searched_settings(chosen)])
     if rows:
         caption = (
-            f"What learning v is worth: each winner minus the same settings with v frozen. {_INTERVALS} "
-            f"The last column is the share of the winner's gain in {title(findings.criterion)}, from step 0, "
-            "that remains with v frozen."
+            "Earlier winners, which were scored on test before a wider search or an edit displaced them. "
+            "Whoever saw these figures may have been led by them."
         )
-        yield Table("frozen_v", caption, ["method", *_test_titles(findings), "seeds", "gain kept (%)"], rows)
+        columns = ["method", task.display.title(task.criterion), *task.test_titles, "settings"]
+        yield ReportTable("earlier_winners", caption, columns, rows)
 
 
-def _differences(findings: Findings, stem: str, caption: str, pairs: Iterable[tuple[Entry, Entry]]) -> Table:
-    rows: Rows = [[first.label, second.label, *_gaps(findings, first, second)] for first, second in pairs]
-    return Table(stem, f"{caption} {_INTERVALS}", ["method", "minus", *_test_titles(findings), "seeds"], rows)
-
-
-def _gaps(findings: Findings, first: Entry, second: Entry) -> list[Cell]:
-    shared = {run.seed for run in first.finished} & {run.seed for run in second.finished}
-    gaps = (interval(paired(first.scores(name), second.scores(name))) for name in findings.score_names)
-    return [*gaps, count(len(shared))]
-
-
-def _gain_kept(findings: Findings, winner: Entry, frozen: Entry) -> Cell:
-    name = findings.criterion
-    sign = scale(name) * (1 if findings.plan["maximise"] else -1)
-    gains = []
-    for entry in (winner, frozen):
-        ends = {
-            run.seed: (curve[0][1].get(name), curve[-1][1].get(name))
-            for run, curve in zip(entry.finished, entry.curves, strict=False)
-        }
-        gains.append(
-            {seed: sign * (b - a) for seed, (a, b) in ends.items() if a is not None and b is not None}
-        )
-    whole, kept = (sum(each[seed] for seed in gains[0].keys() & gains[1].keys()) for each in gains)
-    return (
-        Cell(f"{kept / whole * 100:z.0f}".replace("-", "−"), {"": kept / whole * 100}) if whole > 0 else EMPTY
-    )
-
-
-def _clear_bests(findings: Findings) -> dict[str, Entry | None]:
-    contenders = {entry.name: entry for entry in findings.ranked}
+def _clear_bests(task: Comparison) -> dict[str, Contender]:
+    """By score, the winner that lost no seed, and leads every other beyond noise."""
     best = {}
-    for name in findings.score_names if findings.results.complete else ():
-        higher = findings.higher_is_better(name)
-        # A winner that ran, yet has no such score (`offline` has no NBT), is not in this contest.
-        scores = {key: entry.scores(name) for key, entry in contenders.items()}
-        scores = {key: found for key, found in scores.items() if found or not contenders[key].finished}
-        if higher is not None:
-            best[name] = contenders.get(clear_best(scores, higher, findings.plan["seeds"]) or "")
+    for key in task.test_keys if task.scored else ():
+        rivals = [each for each in task.winners if each.by_seed(key)]
+        if len(rivals) > 1 and (higher := task.higher_is_better(key)) is not None:
+            rivals.sort(key=lambda each: _mean(each, key) or 0.0, reverse=higher)
+            gaps = {pair: gap(task, *pair, key) for pair in combinations(rivals, 2)}
+            leads = {pair for pair in beyond_noise(gaps) if favours_first(task, gaps[pair], key)}
+            if not rivals[0].lost and all((rivals[0], other) in leads for other in rivals[1:]):
+                best[key] = rivals[0]
     return best
 
 
-def _score(entry: Entry, name: str, best: dict[str, Entry | None]) -> Cell:
-    return estimate(list(entry.scores(name).values()), bold=best.get(name) is entry)
+def _score(contender: Contender, key: str, best: dict[str, Contender]) -> Cell:
+    return estimate(list(contender.by_seed(key).values()), bold=best.get(key) is contender)
 
 
-def _selected_on(findings: Findings, entry: Entry) -> Cell:
-    if entry.chosen is None:
+def _selected_on(task: Comparison, contender: Contender) -> Cell:
+    run = contender.chosen
+    if run is None:
         return Cell("no trial finished")
-    if entry.provisional and entry.chosen.status == "unfinished":
-        return Cell(f"{number(findings.value(entry.chosen)).text} at step {entry.chosen.steps}")
-    return number(findings.final_value(entry.chosen))
+    if contender.provisional and run.status == "unfinished":
+        return Cell(f"{number(contender.value(run, task.criterion)).text} at step {run.steps}")
+    return number(contender.final_value(run, task.criterion))
 
 
-def _seeds(entry: Entry) -> Cell:
-    finished, tried = len(entry.finished), len(entry.runs)
+def _seeds(contender: Contender) -> Cell:
+    finished, tried = len(contender.finished), len(contender.runs)
     return Cell(str(tried) if finished == tried else f"{finished} of {tried}", {"": finished, "tried": tried})
 
 
-def _test_titles(findings: Findings) -> list[str]:
-    return [title(f"test_{name}") for name in findings.score_names]
-
-
-def _mean(values: Sequence[float]) -> float | None:
-    return statistics.fmean(values) if values else None
+def _mean(contender: Contender, key: str) -> float | None:
+    return statistics.fmean(values) if (values := contender.by_seed(key).values()) else None
