@@ -15,7 +15,7 @@ from torch import Tensor
 from bisweep.errors import UsageError
 from bisweep.methods.core.adam import Moments
 from bisweep.methods.core.footprint import Footprint, Sizes
-from bisweep.methods.core.optimizers import Optimizers
+from bisweep.methods.core.optimizers import IgnoredOptimizer, Optimizers
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import PerRow, add_scaled, unit
 from bisweep.methods.core.state import State
@@ -163,7 +163,7 @@ class Method(Settings, ABC):
             (theta, "θ", "inner_optimizer", inner_adam, "move_theta, descend or sgd"),
         ):
             if by_hand and asked:
-                raise UsageError(
+                raise IgnoredOptimizer(
                     f"{name} cannot honour {key}={getattr(self, key)}: the {variable} that its step returns "
                     f"does not come from {route}"
                 )

@@ -3,6 +3,12 @@
 import inspect
 from typing import Any, NamedTuple
 
+from bisweep.errors import UsageError
+
+
+class IgnoredOptimizer(UsageError):
+    """A method was asked for an optimiser, but moves that variable by its own arithmetic."""
+
 
 class Optimizers(NamedTuple):
     outer_adam: bool

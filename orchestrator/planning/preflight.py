@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from bisweep.errors import UsageError
+from bisweep.methods.core.rehearsal import check_optimizers
 from bisweep.orchestrator.execution.cluster import check_callbacks, check_reachable
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import Plan
@@ -48,6 +49,8 @@ def fetch_ahead(plan: Plan, quiet: bool = False) -> list[Path]:
 
 def tried_out(plan: Plan, leave_out: bool) -> tuple[Plan, list[str]]:
     """The plan without the methods that the task refuses, and the task's warnings."""
+    for space in plan.spaces.values():
+        check_optimizers(space.defaults, space.axes)
     found = plan.task.preflight(plan.examples())
     remaining = plan.without(found.refused)
     if found.refused and not (leave_out and remaining.spaces):

@@ -141,6 +141,28 @@ def test_a_method_that_moves_by_hand_refuses_adam(setting, route):
         solve(ByHand(**{setting: "adam"}), PROBLEM, V0, THETA0, 1)
 
 
+def test_a_sweep_is_refused_before_any_work_if_one_of_its_optimisers_would_be(monkeypatch, tmp_path):
+    from bisweep.orchestrator import sweep
+
+    monkeypatch.setitem(METHODS, "by_hand", ByHand)
+    settings = {"inner_optimizer": ["sgd", "adam"]}
+    with pytest.raises(UsageError, match="cannot honour inner_optimizer=adam"):
+        sweep("toy-minimax", methods=["by_hand"], space="auto", settings=settings, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_auto_searches_an_optimiser_only_when_asked():
+    from bisweep.orchestrator.planning.options import Options
+    from bisweep.orchestrator.planning.plan import make_plan
+
+    asked = {"outer_optimizer": ("sgd", "adam"), "schedule": ("constant", "cosine"), "decay_scale": (0, 1)}
+    plain, wider = (
+        make_plan("quadratic", Options(methods=["soba"], space="auto", settings=settings)).spaces["soba"].axes
+        for settings in ({}, asked)
+    )
+    assert {name: wider[name].values for name in wider.keys() - plain.keys()} == asked
+
+
 def test_a_schedule_reaches_a_method_that_moves_by_hand_and_says_how():
     with pytest.warns(UserWarning, match="only through inner_lr, outer_lr"):
         result = solve(ByHand(0.1, 0.2, schedule="cosine"), PROBLEM, V0, THETA0, 5)
