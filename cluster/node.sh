@@ -3,12 +3,13 @@
 set -euo pipefail
 
 usage="usage: bisweep-node COMMAND
-  sweep NAME TASK [FLAGS]  start or resume ~/sweeps/NAME in the background, with the flags of bisweep sweep
-  interrupt NAME           stop that sweep as Ctrl-C would
-  dump                     save MLflow's database as ~/sweeps/mlflow.dump
-  start STORAGE            start PostgreSQL and MLflow; artifacts and checkpoints will go to STORAGE
-  stop                     stop those two
-  install [--pinned]       install the checkout that holds this script; --pinned, with the head's versions"
+  sweep NAME TASK [FLAGS]    start or resume ~/sweeps/NAME in the background, with the flags of bisweep sweep
+  compare NAME TASK [FLAGS]  the same for bisweep compare
+  interrupt NAME             stop either as Ctrl-C would
+  dump                       save MLflow's database as ~/sweeps/mlflow.dump
+  start STORAGE              start PostgreSQL and MLflow; artifacts and checkpoints will go to STORAGE
+  stop                       stop those two
+  install [--pinned]         install the checkout that holds this script; --pinned, with the head's versions"
 
 script=$(realpath "${BASH_SOURCE[0]}")
 checkout=${script%/cluster/*}
@@ -117,10 +118,15 @@ dump() {
 
 check_name() { [[ ${1-} =~ ^[[:alnum:]][[:alnum:]_.-]*$ ]] || fail "NAME takes letters, digits and _.- only"; }
 
-sweep() {
+sweep() { launch sweep "$@"; }
+compare() { launch compare "$@"; }
+
+launch() {
+    local command=$1
+    shift
     check_name "${1-}"
     mkdir -p "$sweeps"
-    detach "sweep-$1" "$sweeps/$1.log" bash "$script" supervise "$@" || fail "$1 is running already"
+    detach "sweep-$1" "$sweeps/$1.log" bash "$script" supervise "$command" "$@" || fail "$1 is running already"
     echo "Started. Its progress, and any mistake in its flags, go to $sweeps/$1.log"
 }
 
@@ -130,14 +136,27 @@ interrupt() {
     terminate "sweep-$1"
 }
 
+# Those of the workers that the cluster's file lets the autoscaler start.
+possible_gpus() {
+    "$venv/bin/python" - <<'END'
+import pathlib, yaml
+
+path = pathlib.Path.home() / "ray_bootstrap_config.yaml"
+kinds = yaml.safe_load(path.read_text())["available_node_types"].values() if path.exists() else []
+print(sum(kind.get("max_workers", 0) * int(kind.get("resources", {}).get("GPU", 0)) for kind in kinds))
+END
+}
+
 # Nobody is watching, so a sweep that stops short (its driver killed, its storage away) is resumed.
 supervise() {
-    local out=$sweeps/$1 status attempt
+    local command=$1 out=$sweeps/$2 status attempt gpus
+    gpus=$(possible_gpus)
+    ((gpus)) || gpus=
     trap 'attempts=0' TERM
     for ((attempt = 1; ; attempt++)); do
         status=0
-        "$venv/bin/bisweep" sweep --address auto --out "$out" --storage "$(<"$state/storage")/checkpoints" \
-            --tracking-uri "http://127.0.0.1:$mlflow_port" "${@:2}" || status=$?
+        "$venv/bin/bisweep" "$command" --address auto --out "$out" --storage "$(<"$state/storage")/checkpoints" \
+            --tracking-uri "http://127.0.0.1:$mlflow_port" ${gpus:+--gpus "$gpus"} "${@:3}" || status=$?
         [[ -e $out/result.json || $status == 2 || $attempt -ge $attempts ]] && break
         sleep 60 || break
     done
@@ -146,6 +165,6 @@ supervise() {
 }
 
 case ${1-} in
-install | start | stop | dump | sweep | interrupt | supervise) "$@" ;;
+install | start | stop | dump | sweep | compare | interrupt | supervise) "$@" ;;
 *) fail "$usage" ;;
 esac

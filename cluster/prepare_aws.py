@@ -10,8 +10,9 @@ import hashlib
 import ipaddress
 import json
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,10 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 TEMPLATE = Path(__file__).resolve().parents[1] / "cluster.yaml"
 IMAGE_PARAMETER = "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
+#: "All G and VT Spot Instance Requests", in vCPUs.
+SPOT_QUOTA = "L-3819A6DF"
+WORKER_VCPUS = 4
+IAM_SECONDS = 120
 
 
 @contextmanager
@@ -67,6 +72,32 @@ def create_profile(aws: boto3.Session, name: str, *statements: dict[str, Any]) -
     return iam.get_role(RoleName=name)["Role"]["Arn"]
 
 
+def wait_for_profile(aws: boto3.Session, name: str, image: str) -> None:
+    """EC2 hears of a new profile some seconds after IAM has it, and until then `ray up` would fail."""
+    for _ in range(IAM_SECONDS):
+        try:
+            aws.client("ec2").run_instances(
+                DryRun=True, ImageId=image, MinCount=1, MaxCount=1, IamInstanceProfile={"Name": name}
+            )
+        except ClientError as error:  # a dry run always raises
+            if "instance profile" not in str(error).lower():
+                return
+        time.sleep(1)
+    sys.exit(f"prepare_aws: EC2 does not know the instance profile {name} yet. Run this again.")
+
+
+def warnings(aws: boto3.Session) -> Iterator[str]:
+    with suppress(ClientError):  # the account may not be allowed to read its quotas
+        quota = aws.client("service-quotas").get_service_quota(ServiceCode="ec2", QuotaCode=SPOT_QUOTA)
+        if (vcpus := quota["Quota"]["Value"]) < WORKER_VCPUS:
+            yield (
+                f"no worker can start: the quota of spot G instances in {aws.region_name} is {vcpus:g} "
+                f"vCPUs, and each needs {WORKER_VCPUS}. Ask AWS to raise {SPOT_QUOTA}, under Service Quotas."
+            )
+    for marker in TEMPLATE.parent.glob("*/pyvenv.cfg"):
+        yield f"`ray up` reads every file of the checkout, so keep {marker.parent} elsewhere"
+
+
 def allowing(*statements: dict[str, Any]) -> str:
     return json.dumps(
         {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", **each} for each in statements]}
@@ -97,6 +128,9 @@ def prepare(region: str, bucket: str, ssh_from: str, image: str | None) -> str:
         },
     ]
     create_profile(aws, f"{name}-head", storage, *autoscaling)
+    wait_for_profile(aws, f"{name}-head", image)
+    for warning in warnings(aws):
+        print(f"warning: {warning}", file=sys.stderr)
     values = {
         "AWS_REGION": region,
         "BUCKET_NAME": bucket,

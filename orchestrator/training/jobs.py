@@ -13,7 +13,7 @@ from bisweep.methods import UsageError
 from bisweep.orchestrator.planning.budget import RUNGS
 from bisweep.orchestrator.record.trial import Run, Update
 from bisweep.orchestrator.training.loop import Setup, Training
-from bisweep.orchestrator.training.machine import gpu_fault
+from bisweep.orchestrator.training.machine import is_spoiled
 
 
 class GpuSpoiled(Exception):
@@ -60,7 +60,7 @@ def work(job: Job, setup: Setup) -> Iterator[list[Update]]:
     except Exception as error:
         failure = describe(error)
     # Out of the handler, the traceback no longer holds the pack's tensors.
-    if setup.device.type == "cuda" and gpu_fault():
+    if is_spoiled(setup.device):
         raise GpuSpoiled(failure)
     torch.cuda.empty_cache()
     left = [run for run in job.runs if run.key not in ended]

@@ -31,11 +31,15 @@ def probe_gpu() -> int | str:
     if not torch.cuda.is_available():
         return "torch finds no CUDA device"
     # A torch with no kernels for this GPU still reads its properties.
-    return gpu_fault() or torch.cuda.mem_get_info()[0]
+    return _launch_fault() or torch.cuda.mem_get_info()[0]
 
 
-def gpu_fault() -> str | None:
-    """Launches a kernel. After some errors, such as an index out of range, none runs in that process."""
+def is_spoiled(device: torch.device) -> bool:
+    """After some errors, such as a label out of range, no kernel runs on the GPU until the process ends."""
+    return device.type == "cuda" and bool(_launch_fault())
+
+
+def _launch_fault() -> str | None:
     try:
         torch.ones(1, device="cuda").add(1).item()
     except RuntimeError as error:

@@ -25,8 +25,8 @@ def environment():
 def make_sweep(tmp_path_factory):
     made = []
 
-    def make(*arguments):
-        made.append(Sweep(tmp_path_factory.mktemp("sweep"), *arguments))
+    def make(*arguments, **keywords):
+        made.append(Sweep(tmp_path_factory.mktemp("sweep"), *arguments, **keywords))
         return made[-1]
 
     yield make

@@ -14,11 +14,15 @@ import torch
 
 from bisweep.methods import METHODS, setting
 from bisweep.methods.bome import Bome
+from bisweep.orchestrator.execution import cluster
+from bisweep.orchestrator.training import jobs
 from bisweep.tasks import TASKS
-from bisweep.tasks.cleaning.images import CleaningDigits
+from bisweep.tasks.cleaning.images import CleaningDigits, CleaningMnist
 from bisweep.tasks.toys.task import Coreset
 
 TRACE = Path(os.environ["TRACE"])
+if os.environ.get("PRETEND_GPUS"):  # packs are then placed on the declared GPUs, though they compute on cores
+    cluster.probe_gpu = lambda: 24 * 2**30
 
 
 @METHODS.register("noisy")
@@ -26,17 +30,22 @@ TRACE = Path(os.environ["TRACE"])
 class Noisy(Bome):
     """BOME with noise, so that a resumed run needs its random state as well as its momentum."""
 
-    poison: float = setting(0.0, "kills its worker unless 0")
+    poison: float = setting(0.0, "1 kills its worker; 2 fails every later step there, as a CUDA assert does")
 
     def step(self, problem, state):
-        if self.poison.any():
+        if (self.poison == 1).any():
             os.kill(os.getpid(), signal.SIGKILL)
+        if (self.poison == 2).any():
+            jobs.is_spoiled = lambda device: True
+        if jobs.is_spoiled(state.v.device):
+            raise RuntimeError("CUDA error: device-side assert triggered")
         noise = torch.randn(state.theta.shape[1], generator=state.generator(), dtype=state.theta.dtype)
         return super().step(problem, state.update(theta=state.theta + 0.001 * noise))
 
 
 class Traced:
     def learner(self, pack):
+        (TRACE / f"began-{os.getpid()}").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
         learner = super().learner(pack)
         advance = learner.advance
         runs = [f"{row} final={pack.final} seed={pack.seed}" for row in pack.rows]
@@ -51,17 +60,29 @@ class Traced:
         learner.advance = traced_advance
         return learner
 
-    def pack_size(self, method, device_type):
-        return 5
-
 
 @TASKS.register("traced-toy")
 @dataclass(frozen=True)
 class TracedToy(Traced, Coreset):
     """toy-coreset, traced."""
 
+    def pack_size(self, method, device_type):
+        return 5
+
+    def gains_from_gpu(self):
+        return True
+
 
 @TASKS.register("traced-digits")
 @dataclass(frozen=True)
 class TracedDigits(Traced, CleaningDigits):
     """cleaning-digits, traced: a task with data and models."""
+
+
+@TASKS.register("traced-mnist")
+@dataclass(frozen=True)
+class TracedMnist(Traced, CleaningMnist):
+    """cleaning-mnist, traced."""
+
+    def pretrain(self, seed, device):
+        return torch.zeros(10, 785)

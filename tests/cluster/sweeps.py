@@ -22,8 +22,8 @@ TPE_WITH_PRUNING = ["traced-toy", "--space", HERE / "space.toml", "--trials", 20
 class Sweep:
     """One command line, which can be started again and again."""
 
-    def __init__(self, folder, *arguments):
-        self.folder, self.out = folder, folder / "out"
+    def __init__(self, folder, *arguments, command="sweep"):
+        self.folder, self.out, self.command = folder, folder / "out", command
         self.arguments = ["--plugin", HERE / "plugin.py", "--json", "--out", self.out, *arguments]
         self.driver = None
         (folder / "steps").touch()
@@ -32,7 +32,7 @@ class Sweep:
     def start(self, *prefix, **environment):
         with (self.folder / "stdout").open("w") as stdout:
             self.driver = Process(
-                [*prefix, sys.executable, "-m", "bisweep.orchestrator", "sweep", *self.arguments],
+                [*prefix, sys.executable, "-m", "bisweep", self.command, *self.arguments],
                 self.folder / "stderr",
                 stdout=stdout,
                 cwd=self.folder,
@@ -65,6 +65,10 @@ class Sweep:
         """Every step that a pack has begun."""
         return [json.loads(line) for line in (self.folder / "steps").read_text().split("\n")[:-1]]
 
+    def workers(self):
+        """The GPUs that were visible to each process that has begun a pack."""
+        return [path.read_text() for path in self.folder.glob("began-*")]
+
     def repeats(self):
         """How many steps a run went back, each time that one did."""
         taken = defaultdict(list)
@@ -89,6 +93,13 @@ class Sweep:
             run.data.tags["bisweep.key"]: sorted((p.step, p.value) for p in history(run.info.run_id, metric))
             for run in self.tracked()
         }
+
+
+def grid(**settings):
+    """The arguments for a small grid of traced-toy, with no final run."""
+    chosen = {"outer_lr": 0.1, "theta_lr": 0.01} | settings
+    flags = [f"--set={name}={values}" for name, values in chosen.items()]
+    return ["traced-toy", "--space", HERE / "space.toml", "--seeds", 0, *flags]
 
 
 def assert_tracked_once(sweep):

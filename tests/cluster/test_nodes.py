@@ -7,7 +7,7 @@ import time
 import pytest
 
 from .processes import namespaces
-from .sweeps import HERE, TPE_WITH_PRUNING, assert_same_result, assert_tracked_once
+from .sweeps import TPE_WITH_PRUNING, assert_same_result, assert_tracked_once, grid
 
 #: Steps that a sweep may take past the moment of a blow, so that the blow finds it in full flight.
 SLACK = 3
@@ -33,7 +33,7 @@ def kill_node(sweep, cluster, draw):
 def kill_driver(sweep, cluster, draw):
     sweep.driver.kill()
     sweep.driver.wait()
-    sweep.start()
+    sweep.start(PRETEND_GPUS="1")
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
     place = ["--address", cluster.address, "--storage", s3.storage, "--checkpoint-seconds", 0]
     sweep = make_sweep(*TPE_WITH_PRUNING, *place)
     sweep.hold_at(0)
-    sweep.start()
+    sweep.start(PRETEND_GPUS="1")
     for kill, moment in zip(kills, moments, strict=True):
         sweep.reach(max(moment, len(sweep.steps()) + 1), SLACK)
         time.sleep(draw.uniform(0, 0.05))
@@ -65,22 +65,25 @@ def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
     assert ".pt<" not in s3.listing()
     tags = [run.data.tags for run in sweep.tracked()]
     assert len({each["bisweep.node"] for each in tags}) > 1
-    shares = {(each["bisweep.role"], each["bisweep.gpu_share"]) for each in tags}
-    assert shares == {("search", "0.25"), ("final", "1")}
+    assert {each["bisweep.gpu_share"] for each in tags} == {"1"}  # a node's one core could not share its GPU
 
 
-@pytest.mark.endurance
-def test_a_run_that_kills_its_worker_fails_alone(make_sweep, cluster):
-    grid = ["--set", "outer_lr=0.1", "--set", "theta_lr=0.01", "--set", "poison=0,1", "--set", "eta=0.1,0.5"]
-    arguments = ["traced-toy", "--space", HERE / "space.toml", *grid, "--seeds", 1, "--workers", 1]
+@pytest.mark.parametrize(
+    ("poison", "reason"),
+    [
+        pytest.param(1, "its worker kept dying", marks=pytest.mark.endurance),
+        pytest.param(2, "RuntimeError: CUDA error: device-side assert triggered", marks=pytest.mark.slow),
+    ],
+)
+def test_a_run_that_ruins_its_worker_fails_alone(make_sweep, cluster, poison, reason):
+    arguments = [*grid(poison=f"{poison},0"), "--workers", 1, "--device", "cpu"]
     sweep = make_sweep(*arguments, "--address", cluster.address)
     summary = sweep.start().finish(expect=1)
 
-    assert len(sweep.steps()[0]["runs"]) == 4
+    assert len(sweep.steps()[0]["runs"]) == 2
     ends = sorted((trial["settings"]["poison"], trial["status"]) for trial in summary["trials"])
-    assert ends == [(0, "finished"), (0, "finished"), (1, "failed"), (1, "failed")]
-    assert {failure["stop_reason"] for failure in summary["failures"]} == {"its worker kept dying"}
-    assert summary["winners"]["noisy"]["test"]["distance"]["n"] == 1
+    assert ends == [(0, "finished"), (poison, "failed")]
+    assert [failure["stop_reason"] for failure in summary["failures"]] == [reason]
     assert_tracked_once(sweep)
 
 

@@ -3,6 +3,7 @@
 import ipaddress
 import math
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from .processes import Process, namespaces, still_running
-from .sweeps import TPE_WITH_PRUNING, assert_same_result
+from .sweeps import TPE_WITH_PRUNING, assert_same_result, grid
 
 
 def is_loopback(host):
@@ -92,7 +93,8 @@ def test_a_full_disk_gives_a_clear_error_and_the_sweep_resumes(make_sweep, undis
         sweep.finish(expect=1)
         cause, advice = sweep.errors().splitlines()[-2:]
         assert "disk is full" in cause or "No space left" in cause
-        assert str(sweep.out) in cause and "Run the same command again" in advice
+        assert str(sweep.out) in cause
+        assert advice == "What was saved so far is kept. Run the same command again to go on."
 
         (disk / "filler").unlink()
         sweep.start(*entering(holder, prefix)).finish()
@@ -101,3 +103,49 @@ def test_a_full_disk_gives_a_clear_error_and_the_sweep_resumes(make_sweep, undis
         holder.destroy()
     assert_same_result(sweep, undisturbed)
     assert set(sweep.repeats()) <= {1}
+
+
+@pytest.mark.slow
+def test_under_taskset_one_worker_trains_a_pack_of_full_size(make_sweep):
+    sweep = make_sweep(*grid(eta="0.1,0.2,0.3,0.4,0.5"))
+    sweep.start("taskset", "--cpu-list", min(os.sched_getaffinity(0))).finish()
+    assert {len(step["runs"]) for step in sweep.steps()} == {5}
+    assert len(sweep.workers()) == 1
+
+
+@pytest.mark.slow
+def test_a_scratch_folder_too_long_for_rays_sockets_is_named(make_sweep, tmp_path):
+    (scratch := tmp_path / ("scratch" * 10)).mkdir()
+    sweep = make_sweep(*grid())
+    sweep.start(RAY_TMPDIR=str(scratch)).finish(expect=2)
+    assert "too long" in sweep.errors() and "Set RAY_TMPDIR" in sweep.errors()
+
+
+@pytest.mark.parametrize(
+    "kills", [pytest.param(1, marks=pytest.mark.slow), pytest.param(6, marks=pytest.mark.endurance)]
+)
+def test_a_comparison_killed_at_random_picks_the_same_winners(make_sweep, kills):
+    arguments = ["traced-toy", "--methods", "noisy,itd", "--trials", 12, "--steps", 12, "--seeds", 1]
+    arguments += ["--no-controls", "--workers", 1, "--checkpoint-seconds", 0]
+    calm, sweep = (make_sweep(*arguments, command="compare") for _ in range(2))
+    expected = calm.start().finish()
+
+    draw, stretch = random.Random(kills), (len(calm.steps()) - 5) // kills
+    for index in range(kills):
+        moment = max(index * stretch + draw.randint(stretch // 2, stretch), len(sweep.steps()) + 1)
+        sweep.hold_at(moment)
+        sweep.start().reach(moment, slack=3)
+        sweep.driver.destroy()
+    sweep.hold_at(math.inf)
+    found = sweep.start().finish()
+
+    assert found["ranking"] == expected["ranking"]
+    found, expected = (each["tasks"]["traced-toy"] for each in (found, expected))
+    assert [trial["settings"] for trial in found["trials"]] == [
+        each["settings"] for each in expected["trials"]
+    ]
+    assert list(found["winners"]) == ["noisy", "itd"]
+    for method, winner in expected["winners"].items():
+        assert found["winners"][method]["settings"] == winner["settings"]
+        assert found["winners"][method]["confirmation"] == pytest.approx(winner["confirmation"])
+        assert found["winners"][method]["test"]["distance"] == pytest.approx(winner["test"]["distance"])

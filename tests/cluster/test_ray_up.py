@@ -16,6 +16,7 @@ from .processes import namespaces
 from .servers import postgres_programs
 
 SWEEP = "toy-coreset --methods darts --plugin ~/bisweep/examples/new_method.py --steps 30 --prune --workers 1"
+COMPARISON = "cleaning-digits --methods bome,itd --trials 4 --cost 20 --seeds 1 --no-controls --workers 1"
 
 
 @pytest.fixture
@@ -44,9 +45,9 @@ class User:
     def on_head(self, script):
         return self.run(f"ray exec my-cluster.yaml {shlex.quote(script)}")
 
-    def sweep(self, name, flags):
+    def sweep(self, name, flags, command="sweep"):
         """Its log. The SSH session that starts it is over long before it ends."""
-        self.on_head(f"bisweep-node sweep {name} {flags}")
+        self.on_head(f"bisweep-node {command} {name} {flags}")
         log = f"~/sweeps/{name}.log"
         return self.on_head(f'until grep -q "ended with status" {log}; do sleep 1; done; cat {log}')
 
@@ -141,8 +142,11 @@ def test_aws(network):
     # The autoscaler answers --device cuda with a worker, whose GPU is only declared.
     assert "torch finds no CUDA device" in user.sweep("cuda", f"{SWEEP} --device cuda")
     assert "ended with status 0" in user.sweep("toy", SWEEP)
+    compared = user.sweep("both", COMPARISON, command="compare")
+    assert "ended with status 0" in compared
     results = user.fetch("toy")
-    assert {run.provenance["gpu_share"] for run in results.trials} == {"0.25"}
+    assert "itd" in (user.checkout / "sweeps/both/report/index.html").read_text()
+    assert {run.provenance["gpu_share"] for run in results.trials} == {"0"}
     assert_only_ssh_gets_in(network.ec2())
 
     user.run("ray down -y my-cluster.yaml")

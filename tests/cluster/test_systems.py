@@ -1,0 +1,94 @@
+"""Other systems, stood in for: a Slurm node, Windows, and the libraries of older distributions."""
+
+import os
+import re
+import sys
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import ray
+from packaging.requirements import Requirement
+
+from bisweep.errors import SweepStopped
+from bisweep.orchestrator.execution import cluster
+from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.tracking import ui
+from bisweep.orchestrator.tracking.store import Store
+from bisweep.orchestrator.training.machine import usable_cores, usable_memory
+
+CHECKOUT = Path(__file__).parents[2]
+GIB = 2**30
+
+
+@pytest.fixture
+def big_node(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(128)), raising=False)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=512 * GIB))
+    monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda cores: cores)
+    for name in ("SLURM_CPUS_ON_NODE", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"):
+        monkeypatch.delenv(name, raising=False)
+    return monkeypatch
+
+
+@pytest.mark.parametrize(
+    ("allotted", "cores", "gibibytes"),
+    [
+        ({}, 128, 512),
+        ({"CPUS_ON_NODE": "8", "MEM_PER_CPU": "2048"}, 8, 16),
+        ({"CPUS_ON_NODE": "8", "MEM_PER_NODE": "4096"}, 8, 4),
+        ({"CPUS_ON_NODE": "8", "MEM_PER_NODE": "0"}, 8, 512),
+    ],
+)
+def test_a_job_keeps_to_what_slurm_allots(big_node, allotted, cores, gibibytes):
+    for name, value in allotted.items():
+        big_node.setenv(f"SLURM_{name}", value)
+    assert (usable_cores(), usable_memory()) == (cores, gibibytes * GIB)
+
+
+def test_ray_is_given_only_the_cores_of_the_affinity_mask(big_node):
+    def stop(**asked):
+        raise RuntimeError(f"{asked['num_cpus']} cores")
+
+    big_node.setattr(os, "sched_getaffinity", lambda process: {3, 4, 5})
+    big_node.setattr(ray, "is_initialized", lambda: False)
+    big_node.setattr(ray, "shutdown", lambda: None)
+    big_node.setattr(ray, "init", stop)
+    with pytest.raises(SweepStopped, match="3 cores"), cluster.connected(Options()):
+        pass
+
+
+def test_no_statement_needs_a_newer_sqlite_than_rocky_8_has():
+    since_3_27 = r"ON CONFLICT DO UPDATE|\bRETURNING\b|DROP COLUMN|VACUUM INTO|\bsqlite_schema\b|\) STRICT\b"
+    sources = {path: path.read_text(encoding="utf-8") for path in CHECKOUT.glob("orchestrator/**/*.py")}
+    assert any("ON CONFLICT" in text for text in sources.values())
+    assert [path for path, text in sources.items() if re.search(since_3_27, text)] == []
+
+
+def test_the_sqlalchemy_that_leaves_a_url_encoded_is_ruled_out():
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    (bound,) = (each for each in map(Requirement, project["dependencies"]) if each.name == "sqlalchemy")
+    assert "2.0.44" not in bound.specifier
+
+
+def test_no_database_is_left_open_for_windows_to_refuse_to_move(tmp_path, shared_migrations):
+    def databases():
+        return {file.path for file in psutil.Process().open_files() if "mlflow.db" in file.path}
+
+    before, folder = databases(), tmp_path / "my résumé"
+    folder.mkdir()
+    client, experiment = Store(folder, SimpleNamespace(tracking_uri=None, experiment="mine", id="0")).open()
+    assert client.get_experiment(experiment).name == "mine"
+    assert databases() <= before
+    assert [path.name for path in tmp_path.glob("*/*")] == ["mlflow.db"]
+
+
+def test_on_windows_the_ui_gets_its_arguments_whole(monkeypatch):
+    check = "import sys; sys.exit(7 if sys.argv[1:] == ['--log-level warning'] else 1)"
+    monkeypatch.setattr(ui, "sys", SimpleNamespace(platform="win32", exit=sys.exit))
+    monkeypatch.delattr(os, "execv")
+    with pytest.raises(SystemExit, match="7"):
+        ui._become([sys.executable, "-c", check, "--log-level warning"])
