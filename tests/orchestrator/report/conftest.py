@@ -2,57 +2,61 @@ import csv
 from contextlib import closing
 
 import pytest
-import torch
 
+from bisweep.orchestrator.execution.queue import JobQueue
+from bisweep.orchestrator.planning.budget import Budget
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
-from bisweep.orchestrator.record import manifest as folders
 from bisweep.orchestrator.record.ledger import Ledger
+from bisweep.orchestrator.record.manifest import RESULT, Manifest, write_json, write_manifest
+from bisweep.orchestrator.record.outline import Group, Outline
 from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.record.trial import Run, Update
-from bisweep.orchestrator.report.data import Findings
-from bisweep.orchestrator.search import rounds as protocol
-from bisweep.orchestrator.search.selection import leaders
-from bisweep.orchestrator.training.loop import Conditions, Row, Training
+from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.search import rounds
+from bisweep.orchestrator.search.selection import leaders, select
+from bisweep.orchestrator.search.study import open_journal, quiet_optuna
+from bisweep.orchestrator.training.checkpoints import Checkpoints, open_storage
+from bisweep.orchestrator.training.jobs import work
+from bisweep.orchestrator.training.loop import Setup
+from bisweep.orchestrator.training.packing import Packer, Placement
+from bisweep.search_spaces import Choices
 
 
-def begin(out, plan, name, command):
-    out.mkdir()
-    folders.write_manifest(out, folders.Manifest(name, plan, "", None, command, id="0" * 32))
+def begin(out, outline, name, command):
+    out.mkdir(parents=True)
+    write_manifest(out, Manifest(name, outline, "", None, command, id="0" * 32))
     return closing(Ledger(out))
 
 
-def end(out):
-    folders.write_json(out / folders.RESULT, {})
-    return Findings(Results(out))
+def sweep_in_process(out, task, **given):
+    options = Options(**given)
+    plan = make_plan(task, options)
+    plan.task.prepare()
 
+    def phases():
+        journal = open_journal(out)
+        yield [rounds.search(plan, group, ledger, journal, options) for group in plan.spaces]
+        finished = [run for run in ledger.runs() if run.status == "finished"]
+        winners = select(finished, {run.key: run.metrics[plan.task.criterion] for run in finished}, plan.outline)
+        ledger.mark_winners(winners)
+        yield [rounds.finals(plan, [*winners.values()], ledger)]
 
-def sweep_in_process(out, task, **options):
-    plan = make_plan(task, Options(prune=False, **options))
-    conditions = Conditions(plan.task, plan.budget, torch.device("cpu"))
-
-    def train(stage):
-        for run in (run for request in stage for run in request.due):
-            row = Row(run, plan.kinds()[run.method].create(run.settings))
-            updates = [update for news in Training(conditions, [row]).train() for update in news]
-            for update in updates:
-                update.apply(run)
-            ledger.save([run], updates)
-
-    with begin(out, plan.written(), out.name, None) as ledger:
-        for group in plan.groups:
-            train(protocol.search(plan, group, ledger))
-        best = leaders(ledger.runs(), plan.task.criterion, plan.task.maximise).values()
-        for run in best:
-            run.winner = True
-        ledger.save(best)
-        train(protocol.finals(plan, best, ledger))
-    return end(out)
+    with begin(out, plan.outline, out.name, None) as ledger, quiet_optuna():
+        checkpoints = Checkpoints(*open_storage(str(out / "storage")))
+        setup = Setup(plan.task, plan.kinds(), plan.budget, checkpoints=checkpoints)
+        packer = Packer(plan.task, plan.kinds(), Placement("cpu", 1, 2**32))
+        queue = JobQueue(phases(), ledger, packer, checkpoints, plan.task.criterion)
+        while job := queue.take():
+            queue.record(job, [update for news in work(job, setup) for update in news])
+            queue.complete(job)
+    write_json(out / RESULT, {})
+    return Comparison([Results(out)])
 
 
 @pytest.fixture(scope="session")
 def trained():
-    """A real sweep, unpruned, in this process: without Ray or MLflow."""
+    """A real sweep in this process, without Ray or MLflow."""
     return sweep_in_process
 
 
@@ -61,7 +65,7 @@ def invented(tmp_path):
     """A sweep with given outcomes, so that each expected figure can be worked out by hand.
 
     `trials` gives each method's (status, last loss) at rates 1, 2, …; `accuracies` gives each winner's and
-    control's test accuracy by seed, with None for a seed that diverged.
+    control's test accuracy by seed, with None for a seed that diverged. Other keywords are the outline's.
     """
 
     def add(ledger, run, status, loss):
@@ -69,25 +73,25 @@ def invented(tmp_path):
         run.metrics |= {} if run.role == "search" else {"seconds": 1.0}
         start = dict.fromkeys(run.metrics, 0.0) | {"val2_loss": 2.0}
         ledger.save([run], [Update(run.key, {}, [(0, start), (10, run.metrics)])])
-        return run
 
-    def build(trials, accuracies=None, *, name="invented", search="grid", complete=True, frozen_loss=1.5):
-        accuracies, out = accuracies or {}, tmp_path / "invented"
+    def build(trials, accuracies=None, *, name="invented", folder="", complete=True, frozen_loss=1.5, **given):
+        accuracies = accuracies or {}
+        trials = trials or {name: [("finished", 0.5)] for name in accuracies}
         groups = {
-            method: {"method": method, "axes": {"rate": list(range(1, len(ends) + 1))}, "trials": len(ends)}
+            method: Group(method, {"rate": Choices(tuple(range(1, len(ends) + 1)))}, len(ends))
             for method, ends in trials.items()
         }
-        plan = {"task": "t", "task_settings": {}, "criterion": "val2_loss", "maximise": False, "space": "s"}
-        plan |= {"groups": groups, "budget": "10 steps", "search": search, "trials": None, "prune": False}
-        plan |= {"by": None, "seeds": max(map(len, accuracies.values()), default=0), "controls": True}
-        with begin(out, plan, name, "bisweep sweep t --name '<i>'") as ledger:
+        fields = {"task": "t", "task_settings": {}, "criterion": "val2_loss", "maximise": False, "space": "s"}
+        fields |= {"budget": Budget.parse("10 steps"), "search": "grid", "trials": None, "prune": False}
+        fields |= {"by": None, "seeds": max(map(len, accuracies.values()), default=0), "controls": True}
+        outline = Outline(groups=groups, **fields | given)
+        out = tmp_path / (folder or outline.task)
+        with begin(out, outline, name, "bisweep sweep t --name '<i>'") as ledger:
             for method, ends in trials.items():
                 for rate, (status, loss) in enumerate(ends, start=1):
                     add(ledger, Run("search", method, method, {"rate": rate}), status, loss)
             best = leaders(ledger.runs(), "val2_loss", False) if complete else {}
-            for run in best.values():
-                run.winner = True
-            ledger.save(best.values())
+            ledger.mark_winners(best)
             for group, scores in accuracies.items():
                 method = group.removeprefix("frozen_v:")
                 role, frozen = "final" if group in trials else "control", method != group
@@ -97,7 +101,9 @@ def invented(tmp_path):
                     test = {} if score is None else {"accuracy": score}
                     run = Run(role, group, method, settings, seed, frozen, test=test)
                     add(ledger, run, "finished" if test else "diverged", loss if test else None)
-        return end(out) if complete else Findings(Results(out))
+        if complete:
+            write_json(out / RESULT, {})
+        return Comparison([Results(out)])
 
     return build
 
