@@ -14,12 +14,10 @@ from bisweep.orchestrator.planning.continuation import DEFAULT_PARENT
 from bisweep.orchestrator.planning.options import Options, names_in, taking
 from bisweep.orchestrator.planning.plan import Plan, make_plan
 from bisweep.orchestrator.planning.plugins import load_plugins
-from bisweep.orchestrator.record.manifest import FORMAT, RESULT, check_ours, locked, write_json
+from bisweep.orchestrator.record.manifest import COMPARISON, FORMAT, RESULT, check_ours, locked, write_json
 from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.record.trial import digest
 from bisweep.tasks import TASKS
-
-MARKER = "compare.json"
 
 
 @taking(Options)
@@ -37,7 +35,7 @@ def compare(tasks: str | Sequence[str], options: Options) -> dict[str, Any]:
             "methods": _methods(plans),
         }
         out = Path(options.out or _default_folder(asked)).expanduser().resolve()
-        check_ours(out, MARKER)
+        check_ours(out, COMPARISON)
         name = options.name or out.name
         sweeps = [
             Sweep.checked(plan, replace(options, out=out / task, name=f"{name} {task}"), leave_out=True)
@@ -46,11 +44,10 @@ def compare(tasks: str | Sequence[str], options: Options) -> dict[str, Any]:
         if options.address:
             stack.enter_context(connected(options))
         stack.enter_context(locked(out))
-        write_json(out / MARKER, asked)
+        write_json(out / COMPARISON, asked)
         summaries = {each.plan.task.name: each.run() for each in sweeps}
 
-        from bisweep.orchestrator.report import write  # matplotlib is not needed until now
-        from bisweep.orchestrator.report.verdict import judge
+        from bisweep.orchestrator.report import judge, write  # matplotlib is not needed until now
 
         verdict = judge([Results(each.out) for each in sweeps])
         result = {"tasks": summaries, "ranking": verdict.ranking, "verdict": verdict.text}
@@ -69,7 +66,7 @@ def plans_of(tasks: str | Sequence[str], options: Options) -> dict[str, Plan]:
     for name in kinds:
         if names.count(name) > 1:
             raise UsageError(f"the task {name} is named twice")
-        if Path(name).name != name or name.lower() in ("..", "report", MARKER, RESULT):
+        if Path(name).name != name or name.lower() in ("..", "report", COMPARISON, RESULT):
             raise UsageError(f"the task {name!r} needs another name, since a folder is named after it")
     asked = None if options.methods is None else names_in(options.methods)
     known = {method for kind in kinds.values() for method in kind.methods()}
@@ -112,7 +109,7 @@ def _methods(plans: dict[str, Plan]) -> list[str]:
 def _default_folder(asked: dict[str, Any]) -> Path:
     """That of the same comparison with some of these methods, if there is one, so that only new ones run."""
     found: dict[Path, int] = {}
-    for marker in sorted(DEFAULT_PARENT.glob(f"compare-*/{MARKER}")):
+    for marker in sorted(DEFAULT_PARENT.glob(f"compare-*/{COMPARISON}")):
         try:
             stored = json.loads(marker.read_text(encoding="utf-8"))
             if stored["request"] == asked["request"] and set(stored["methods"]) <= set(asked["methods"]):

@@ -134,7 +134,9 @@ def test_each_sweep_of_the_reproduction_makes_a_plan_and_has_its_own_report(expe
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     calls = [parser().parse_args(line.split()) for line in lines]
     sweeps, reports = calls[::2], calls[1::2]
-    assert [Path(sweep.out) for sweep in sweeps] == [folder for report in reports for folder in report.folders]
+    assert [Path(sweep.out) for sweep in sweeps] == [
+        folder for report in reports for folder in report.folders
+    ]
     assert len({sweep.out for sweep in sweeps}) == len(sweeps) > 0
     for sweep in sweeps:
         assert make_plan(sweep.task, Options(**sweep_options(sweep))).configurations() > 0

@@ -4,7 +4,6 @@ import json
 import shlex
 import signal
 import sys
-import textwrap
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -20,6 +19,7 @@ from bisweep.orchestrator.cli.console import (
     make_table,
     print_problems,
     print_summary,
+    print_verdict,
 )
 from bisweep.orchestrator.planning.options import Options, names_in
 from bisweep.orchestrator.planning.overrides import build_task, parse_assignments
@@ -122,8 +122,7 @@ def run_comparison(arguments: Namespace) -> int:
     result = compare(arguments.task, **options)
     errors = make_console(stderr=True)
     console = errors if arguments.json else make_console()
-    for paragraph in result["verdict"].splitlines():
-        console.print(textwrap.fill(paragraph, min(console.width, 100), break_on_hyphens=False))
+    print_verdict(result["verdict"], console)
     for task, summary in result["tasks"].items():
         console.print(f"\n{task}")
         print_summary(summary, console, order=[each["method"] for each in result["ranking"]])
@@ -163,6 +162,7 @@ def write_report(arguments: Namespace) -> int:
     files = write(arguments.folders, out=arguments.out, methods=arguments.methods, metric=arguments.metric)
     if arguments.json:
         return _print_json({"files": [str(path) for path in files]})
+    print_verdict(files[1].read_text(encoding="utf-8"), make_console(stderr=True))
     print(files[0])
     return 0
 

@@ -1,5 +1,6 @@
 """What the commands print for people. Users' names are printed as text, never read as markup."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -50,6 +51,11 @@ def announcement(plan: Plan) -> str:
         f"{outline.sampler or outline.search} search, {'pruned' if outline.prune else 'not pruned'}; "
         f"winners run on {outline.seeds} seed{'s' * (outline.seeds != 1)}"
     )
+
+
+def print_verdict(text: str, console: Console) -> None:
+    for paragraph in text.splitlines():
+        console.print(textwrap.fill(paragraph, min(console.width, 100), break_on_hyphens=False))
 
 
 def print_summary(summary: Mapping[str, Any], console: Console, order: Sequence[str] = ()) -> None:

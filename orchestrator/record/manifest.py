@@ -17,6 +17,8 @@ from bisweep.orchestrator.record.outline import Outline
 FORMAT = 2
 MANIFEST = "sweep.json"
 RESULT = "result.json"
+#: Marks a folder of `compare`, and lists its tasks.
+COMPARISON = "compare.json"
 LOCK = "sweep.lock"
 _HARMLESS = {LOCK, ".DS_Store", "lost+found"}
 

@@ -90,7 +90,7 @@ class Outline:
 
 
 def _with_built_in_display(document: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 stored neither titles nor a display. A user's task gets those of a built-in with its criterion."""
+    """Format 1 has no titles and no display. A user's task gets that of a built-in with its criterion."""
     alike = (kind for kind in TASKS.values() if kind.criterion == document["criterion"])
     task = TASKS.get(document["task"]) or next(alike, Task)
     groups = {}

@@ -51,7 +51,7 @@ def races(comparison: Comparison) -> list[Race]:
 
 
 def score_ratios(comparison: Comparison) -> dict[str, float]:
-    """Each method's score as a multiple of the best's, the worse over the better; empty unless all are positive."""
+    """The factor by which each method's score is worse than the best; empty unless all are positive."""
     floor = comparison.display.score(comparison.measure).floor or -math.inf
     scores = {each: list(comparison.scores(each).values()) for each in comparison.winners}
     means = {each: max(float(np.mean(own)), floor) for each, own in scores.items() if own and not each.lost}
@@ -64,7 +64,7 @@ def score_ratios(comparison: Comparison) -> dict[str, float]:
 
 
 def cost_ratios(comparison: Comparison) -> dict[str, float]:
-    """Each method's oracle cost to reach the target, as a multiple of the least; empty if there is no target."""
+    """Each method's oracle cost to reach the target, as a multiple of the least; empty with no target."""
     key, sign = comparison.curve_key, -1 if comparison.outline.maximise else 1
     floor = comparison.display.score(key).floor
     curves = {}

@@ -30,8 +30,8 @@ def facts(task: Comparison) -> dict[str, str]:
 def _search(sweep: Results) -> str:
     plan = sweep.outline
     return (
-        f"{plan.sampler or plan.search}, over the space {plan.space}, on seed 0; {plan.budget or 'one pass'} a "
-        f"trial; {'pruned' if plan.prune else 'not pruned'}."
+        f"{plan.sampler or plan.search}, over the space {plan.space}, on seed 0; "
+        f"{plan.budget or 'one pass'} a trial; {'pruned' if plan.prune else 'not pruned'}."
     )
 
 

@@ -55,7 +55,9 @@ def _figure(exhibit: Exhibit, prefix: str, linked: bool) -> str:
     links = "".join(f' <a href="{prefix}{path}">{PurePosixPath(path).suffix[1:]}</a>' for path in paths)
     caption = f"<figcaption>{escape(exhibit.caption)}{links}</figcaption>"
     if isinstance(exhibit, Picture):
-        return f'<figure style="width: {exhibit.inches * _PIXELS_PER_INCH:.0f}px">{exhibit.html()}{caption}</figure>'
+        width = round(exhibit.inches * _PIXELS_PER_INCH)
+        return f'<figure style="width: {width}px">{exhibit.html()}{caption}</figure>'
     if isinstance(exhibit, ReportTable):
-        return f'<figure class="{"beside" if exhibit.stem == "ranking" else "wide"}">{caption}{exhibit.html(prefix)}</figure>'
+        place = "beside" if exhibit.stem == "ranking" else "wide"
+        return f'<figure class="{place}">{caption}{exhibit.html(prefix)}</figure>'
     return f'<figure class="wide">{caption}{exhibit.html()}</figure>'

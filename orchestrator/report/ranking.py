@@ -54,12 +54,12 @@ def contestants(comparison: Comparison) -> list[Contender]:
 
 
 def featured(comparison: Comparison) -> list[Contender]:
-    """The winners that one figure can tell apart, in the sweep's order: all, or each method's best, or the leaders."""
+    """Those that one figure can tell apart, in the sweep's order: all, each method's best, or the leaders."""
     if len(comparison.winners) <= MOST_FEATURED:
         return comparison.winners
-    best = {each.method: each for each in reversed([*comparison.by_criterion, *comparison.winners])}.values()
+    best = [*{each.method: each for each in (*comparison.winners, *comparison.by_criterion[::-1])}.values()]
     if len(best) > MOST_FEATURED:
-        best = [each for each in contestants(comparison) if each in best][:LEADERS]  # type: ignore[assignment]
+        best = [each for each in contestants(comparison) if each in best][:LEADERS]
     return [each for each in comparison.winners if each in best]
 
 
@@ -94,7 +94,7 @@ def clear_leads(comparisons: Sequence[Comparison]) -> Leads:
 
 
 def rank_tasks(comparisons: Sequence[Comparison]) -> list[Standing]:
-    """By mean rank. One method is ahead of another if its clear leads outnumber the tasks on which it trails."""
+    """By mean rank. A method is ahead of another if it leads clearly on more tasks than it trails on."""
     if len(comparisons) == 1:
         return rank_task(comparisons[0])
     leads = clear_leads(comparisons)

@@ -113,7 +113,8 @@ def _missing(task: Comparison) -> Iterator[str]:
         elif each.chosen and not each.runs:
             yield f"{each.title} was run on no seeds after its search, and is ranked last."
     if without := [each for each in task.winners if each not in ranked]:
-        yield f"{_listed(without, None)} {_is(without)} not ranked, having no {task.display.title(task.measure)}."
+        measure = task.display.title(task.measure)
+        yield f"{_listed(without, None)} {_is(without)} not ranked, having no {measure}."
     for reason in dict.fromkeys(task.left_out.values()):
         names = [name for name, why in task.left_out.items() if why == reason]
         yield f"Left out: {', '.join(names)} ({reason.rstrip('.')})."
@@ -153,10 +154,11 @@ def _controls(task: Comparison) -> Iterator[str]:
         if beaten == methods:
             yield f"A plain control, {named}, beats every method{doubt}."
         else:
-            yield f"No plain control beats every method: the best, {named}, is behind {deciding[0].title}{doubt}."
+            yield f"The best plain control, {named}, is behind {deciding[0].title}{doubt}."
             yield f"It is ahead of {_listed(beaten)}." * bool(beaten)
     for each in (each for each in means if each not in plain):
-        yield f"The control “{each.title}”, which knows what no method can, scores {_shown(task, means[each])}."
+        score = _shown(task, means[each])
+        yield f"The control “{each.title}”, which knows what no method can, scores {score}."
 
 
 def _fairness(task: Comparison) -> Iterator[str]:
@@ -180,13 +182,13 @@ def _limits(tasks: Sequence[Comparison]) -> Iterator[str]:
     seeds = sorted({max((len(each.finished) for each in task.winners), default=0) for task in scored} - {0})
     if any(not task.scored and task.by_criterion for task in tasks):
         where = f" of {_joined([task.name for task in tasks if not task.scored])}" * (len(tasks) > 1)
-        yield f"The figures{where} are those on which the winners were chosen, so they flatter, and prove no lead."
+        yield f"The figures{where} are those that chose the winners, so they flatter, and prove no lead."
     if not seeds:
         return
     if seeds == [1]:
         yield "One seed cannot tell a lead from noise: use --seeds 3 or more."
     elif all(each.deterministic for each in finished):
-        yield "Every seed gave the same result, so the differences are exact for the settings that were found."
+        yield "Every seed gave the same result, so the differences are exact for the settings found."
     else:
         counts = " to ".join(map(str, dict.fromkeys((seeds[0], seeds[-1]))))
         yield (

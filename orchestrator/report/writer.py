@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from bisweep.errors import UsageError
-from bisweep.orchestrator.record.manifest import FORMAT, MANIFEST
+from bisweep.orchestrator.record.manifest import COMPARISON, FORMAT, MANIFEST
 from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.report.data import comparisons
 from bisweep.orchestrator.report.output import FOLDER, replace_report
@@ -15,8 +15,6 @@ from bisweep.orchestrator.report.page import page
 from bisweep.orchestrator.report.sections import chapters
 from bisweep.orchestrator.report.verdict import verdict
 from bisweep.orchestrator.tracking.attach import attach
-
-COMPARISON = "compare.json"
 
 
 def write(
@@ -26,24 +24,27 @@ def write(
     methods: Sequence[str] | None = None,
     metric: str | None = None,
 ) -> list[Path]:
-    """Report on one folder of `sweep` or `compare`, or on several. Returns the files, `index.html` first.
+    """Report on one folder of `sweep` or `compare`, or on several. Returns the files written.
 
-    They go to `out`: by default `folder/report`, and for several folders `report` in the current one. A folder's
-    own report, with nothing chosen, is also attached to its winners in MLflow.
+    `index.html` and `verdict.txt` come first. They go to `out`: by default `folder/report`, and for several
+    folders `report` in the current one. A folder's own report, with nothing chosen, is also attached to its
+    winners in MLflow.
     """
     folders = [
         Path(each).expanduser().resolve()
         for each in ([folder] if isinstance(folder, str | PathLike) else folder)
     ]
     paths = [path for each in folders for path in _sweep_folders(each)]
-    waiting = [path for path in paths if path not in folders and not (path / MANIFEST).exists()]
-    sweeps = [Results(path) for path in paths if path not in waiting]
+    begun = [Results(path) for path in paths if path in folders or (path / MANIFEST).exists()]
+    if not (sweeps := [sweep for sweep in begun if sweep.runs]):
+        raise UsageError(f"{folders[0]} holds no runs yet. Its own command starts them")
+    waiting = [path for path in paths if all(path != sweep.folder for sweep in sweeps)]
     tasks = comparisons(sweeps, methods, metric)
     own = folders[0] / FOLDER if len(folders) == 1 else None
     target = Path(out or own or FOLDER).expanduser().resolve()
 
     warnings = [f"{task.name}: " * (len(tasks) > 1) + task.unfinished for task in tasks if task.unfinished]
-    warnings += [f"{path.name} has no sweep yet, and is not in this report." for path in waiting]
+    warnings += [f"{path.name} has no runs yet, and is not in this report." for path in waiting]
     name = sweeps[0].manifest.name if paths == folders[:1] else ", ".join(each.name for each in folders)
     parts = (name, " ".join(warnings), verdict(tasks), chapters(tasks, target))
     files = {"index.html": page(*parts, linked=True).encode(), "verdict.txt": f"{parts[2].text}\n".encode()}
@@ -70,6 +71,6 @@ def _sweep_folders(folder: Path) -> list[Path]:
         document = json.loads(path.read_text(encoding="utf-8"))
         if document["format"] > FORMAT:
             raise ValueError("it is from a newer bisweep")
-        return [folder / name for name in document["tasks"]]
+        return [(folder / name).resolve() for name in document["tasks"]]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"cannot read {path}: {error!r}") from None

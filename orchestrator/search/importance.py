@@ -16,8 +16,8 @@ BEST_SHARE = 0.2
 def importances(study: optuna.Study) -> dict[str, float]:
     """Each setting's share, the largest first. Empty where there is too little to go on.
 
-    Optuna leaves out the trials that were pruned or diverged, and with them the settings that caused it. So it
-    is asked about a copy in which those rank last.
+    Optuna leaves out the trials that were pruned or diverged, and with them the settings that caused it. So
+    it is asked about a copy in which those rank last.
     """
     ended = [trial for trial in study.get_trials(deepcopy=False) if trial.state.is_finished()]
     sign = -1 if study.direction == optuna.study.StudyDirection.MAXIMIZE else 1

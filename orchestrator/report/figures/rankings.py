@@ -59,8 +59,8 @@ def ranking(task: Comparison) -> Iterator[Picture]:
         canvas.explain(control.title, control_look(index))
     axes.autoscale(axis="x")
     caption = (
-        "The methods, best first: the mean over seeds, with one standard error. Those in shaded rows cannot be told "
-        "apart from the first."
+        "The methods, best first: the mean over seeds, with one standard error. Those in shaded rows "
+        "cannot be told apart from the first."
     )
     yield canvas.picture("ranking", caption, task.unfinished)
 
@@ -82,8 +82,9 @@ def by_budget(task: Comparison, races: Sequence[Race]) -> Iterator[Picture]:
         canvas.explain(winner.label, look[winner.name])
     canvas.explain_others(len(task.winners) - len(look))
     caption = (
-        f"How the ranking on {task.display.title(task.curve_key)} changes with the budget. Passes and seconds are "
-        "read off the winners' curves, which were tuned for the whole budget. Close ranks may swap by chance."
+        f"How the ranking on {task.display.title(task.curve_key)} changes with the budget. Passes and "
+        "seconds are read off the winners' curves, which were tuned for the whole budget. Close ranks may "
+        "swap by chance."
     )
     yield canvas.picture("ranking_by_budget", caption, task.unfinished)
 
@@ -105,8 +106,8 @@ def overall(tasks: Sequence[Comparison]) -> Iterator[Picture]:
     axes.set(xlabel=f"mean rank over {len(tasks)} tasks", xlim=(0.6, len(standings) + 0.4))
     whole_ticks(axes.xaxis)
     caption = (
-        "Each method's mean rank, on a bar that spans the mean ranks which the seeds leave possible (95%). Those "
-        "in shaded rows cannot be told apart from the first."
+        "Each method's mean rank, on a bar that spans the mean ranks which the seeds leave possible (95%). "
+        "Those in shaded rows cannot be told apart from the first."
     )
     yield canvas.picture("ranking", caption, unfinished)
 
@@ -115,8 +116,8 @@ def overall(tasks: Sequence[Comparison]) -> Iterator[Picture]:
         "score": (score_ratios, "a method's score is within a factor τ of the best"),
         "cost": (
             cost_ratios,
-            f"a method makes {TARGET_SHARE:.0%} of the best method's gain in the criterion within τ times the "
-            "least oracle cost that any needs",
+            f"a method makes {TARGET_SHARE:.0%} of the best method's gain in the criterion within τ times "
+            "the least oracle cost that any needs",
         ),
     }
     for name, (ratios_of, meaning) in profiles.items():

@@ -36,7 +36,7 @@ def whole_ticks(axis: Axis) -> None:
 
 
 def log_ticks(axis: Axis, most: int) -> None:
-    """A few round ticks in plain text. Matplotlib's own can be missing or crowded, and are slow to typeset."""
+    """A few round ticks in plain text. Matplotlib's own can be missing or crowded, and are slow to set."""
     low, high = sorted(axis.get_view_interval())
     powers = range(math.floor(math.log10(low)), min(math.ceil(math.log10(high)), 307) + 1)
     choices = [

@@ -34,7 +34,7 @@ _RING: dict[str, Any] = {"marker": "o", "markersize": 9, "color": "black", "fill
 _EARLY: dict[str, Any] = {"marker": ".", "color": "#999999"}
 _ROW_POINTS = 8
 _MOST_TICKS = 8
-#: A trial that ends this many times worse than the task's starting point is drawn there, with the others like it.
+#: A trial that ends this many times worse than the task's starting point is drawn at that value.
 _WORST_SHOWN = 3
 
 
@@ -48,8 +48,8 @@ def sensitivity(task: Comparison) -> Iterator[Picture]:
 def _sensitivity(task: Comparison, winner: Contender, runs: Sequence[Run]) -> Picture:
     key, canvas = task.criterion, Canvas(len(winner.searched), height=1.7, sharey=True)
     caption = (
-        f"The sensitivity of {winner.title}. Each mark is a trial; among listed values, a line joins the best at "
-        "each. Trials that stopped early have no final value, and stand above the panel."
+        f"The sensitivity of {winner.title}. Each mark is a trial; among listed values, a line joins the "
+        "best at each. Trials that stopped early have no final value, and stand above the panel."
     )
     finals = np.array([winner.final_value(run, key) for run in runs], dtype=float)
     layers = {f"{winner.title}: at the end": (finals, method_look(winner.method))}

@@ -109,9 +109,10 @@ def _image_sheets(task: Comparison, view: ImageSheet) -> Iterator[Picture]:
         axes.imshow(mosaic, "gray", vmin=0, vmax=255, interpolation="none")
         axes.set_title(label(winner.label))
         axes.set_axis_off()
+        wrong = sum(given != true for given, true in labels)
         caption = (
             f"{view.caption} Each has its given label. Of these {len(labels)}, from {winner.title} on seed "
-            f"{run.seed}, {sum(given != true for given, true in labels)} are wrong, and have the true label in brackets."
+            f"{run.seed}, {wrong} are wrong, and have the true label in brackets."
         )
         yield canvas.picture(f"{view.name}_{task.stem(winner.name)}", caption, task.unfinished)
 

@@ -11,8 +11,8 @@ from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, interva
 from bisweep.orchestrator.report.tables.table import ReportTable, Rows
 
 _INTERVALS = (
-    "The mean difference over shared seeds, with its own 95% t interval. It is bold if it stands after Holm's "
-    "correction for the number of pairs."
+    "The mean difference over shared seeds, with its own 95% t interval. It is bold if it stands after "
+    "Holm's correction for the number of pairs."
 )
 Pair = tuple[Contender, Contender]
 
@@ -29,7 +29,8 @@ def differences(task: Comparison) -> Iterator[ReportTable]:
     rows: Rows = [[named(first), named(second), *own] for (first, second), own in cells.items()]
     columns = ["method", "minus", *task.test_titles, "seeds"]
     if leading := [row for row, (first, _) in zip(rows, cells, strict=True) if first is scored[0]]:
-        caption = f"The best winner on {task.display.title(task.criterion)}, minus each other winner and each control."
+        criterion = task.display.title(task.criterion)
+        caption = f"The best winner on {criterion}, minus each other winner and each control."
         yield ReportTable("differences", f"{caption} {_INTERVALS}", columns, leading)
     if len(rows) > len(leading):
         yield ReportTable("differences_all", f"Every pair. {_INTERVALS}", columns, rows, folded=True)
@@ -41,8 +42,8 @@ def frozen_v(task: Comparison) -> Iterator[ReportTable]:
     if rows := [[named(pair[0]), *own, _gain_kept(task, *pair)] for pair, own in cells.items()]:
         caption = (
             f"What learning v is worth: each winner minus the same settings with v frozen. {_INTERVALS} "
-            f"The last column is the share of the winner's gain in {task.display.title(task.criterion)}, from "
-            "step 0, that remains with v frozen."
+            f"The last column is the share of the winner's gain in {task.display.title(task.criterion)}, "
+            "from step 0, that remains with v frozen."
         )
         yield ReportTable("frozen_v", caption, ["method", *task.test_titles, "seeds", "gain kept (%)"], rows)
 

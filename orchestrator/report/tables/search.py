@@ -123,8 +123,8 @@ def ranking(task: Comparison, race: Race) -> ReportTable:
         return ReportTable("ranking_by_budget", caption, columns, rows, folded=True)
     stem, unit = ("cost", "passes") if race.spent == "oracle_cost" else ("seconds", "seconds")
     caption = (
-        f"Each winner's mean {task.display.title(task.curve_key)}, and its rank, after so many {unit}. The winners "
-        "were tuned for the whole budget, and one that has ended keeps its last value."
+        f"Each winner's mean {task.display.title(task.curve_key)}, and its rank, after so many {unit}. "
+        "The winners were tuned for the whole budget, and one that has ended keeps its last value."
     )
     columns = ["method", *(f"{float(f'{budget:.3g}'):g} {unit}" for budget in race.budgets)]
     return ReportTable(f"ranking_by_{stem}", caption, columns, rows, folded=True)

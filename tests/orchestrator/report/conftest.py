@@ -38,7 +38,9 @@ def sweep_in_process(out, task, **given):
         journal = open_journal(out)
         yield [rounds.search(plan, group, ledger, journal, options) for group in plan.spaces]
         finished = [run for run in ledger.runs() if run.status == "finished"]
-        winners = select(finished, {run.key: run.metrics[plan.task.criterion] for run in finished}, plan.outline)
+        winners = select(
+            finished, {run.key: run.metrics[plan.task.criterion] for run in finished}, plan.outline
+        )
         ledger.mark_winners(winners)
         yield [rounds.finals(plan, [*winners.values()], ledger)]
 
@@ -74,7 +76,9 @@ def invented(tmp_path):
         start = dict.fromkeys(run.metrics, 0.0) | {"val2_loss": 2.0}
         ledger.save([run], [Update(run.key, {}, [(0, start), (10, run.metrics)])])
 
-    def build(trials, accuracies=None, *, name="invented", folder="", complete=True, frozen_loss=1.5, **given):
+    def build(
+        trials, accuracies=None, *, name="invented", folder="", complete=True, frozen_loss=1.5, **given
+    ):
         accuracies = accuracies or {}
         trials = trials or {name: [("finished", 0.5)] for name in accuracies}
         groups = {
