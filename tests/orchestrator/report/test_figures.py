@@ -1,10 +1,8 @@
-from itertools import count
-
 import numpy as np
 import pytest
 
 from bisweep.methods import METHODS
-from bisweep.orchestrator.report.data import Entry
+from bisweep.orchestrator.report.contender import Contender
 from bisweep.orchestrator.report.figures import curves
 from bisweep.orchestrator.report.figures import search as search_figures
 from bisweep.orchestrator.report.figures import views as task_views
@@ -12,6 +10,7 @@ from bisweep.orchestrator.report.figures.canvas import Canvas
 from bisweep.orchestrator.report.figures.looks import _BUILT_IN, looks
 from bisweep.orchestrator.report.tables import scores as score_tables
 from bisweep.tasks import TASKS
+from bisweep.tasks.display import COMMON_VIEWS
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +20,12 @@ def panels_not_files(monkeypatch):
 
 
 def entries(*methods):
-    return [Entry(f"{method}{number}", method, None, [], []) for method, number in zip(methods, count())]
+    return [Contender(None, "", method, f"{method}{n}", "", None, []) for n, method in enumerate(methods)]
+
+
+def view(task, name):
+    (declared,) = (each for each in (*task.display.views, *COMMON_VIEWS) if each.name == name)
+    return task_views.pictures(task, declared)
 
 
 def heights(axes):
@@ -45,16 +49,18 @@ def test_the_values_of_an_ablation_differ_in_dash():
     assert len({look["marker"] for look in found}) == 1
 
 
-def test_a_band_is_the_standard_error_at_steps_that_every_seed_reached():
+def test_a_band_is_the_standard_error_at_steps_that_every_seed_reached(invented):
     short = [(0, {"loss": 1.0, "seconds": 0.0}), (2, {"loss": 2.0, "seconds": 1.0})]
     long = [(0, {"loss": 3.0, "seconds": 0.0}), (4, {"loss": 9.0, "seconds": 6.0})]
-    found = curves.band(Entry("a", "a", None, [], [long, short]), "loss", "seconds")
+    (winner,) = invented({}, {"a": [0.9]}).winners
+    winner.curves = [long, short]
+    found = winner.band("loss", "seconds")
     assert np.allclose(found, [[0, 2], [2, 4], [1, 2]])
 
 
 def test_curves_have_three_axes_and_the_controls_as_lines(invented):
-    findings = invented({"a": [("finished", 0.5)]}, {"a": [0.9, 0.8], "plain": [0.5, 0.5]}, frozen_loss=1.25)
-    found = dict(curves.comparison(findings))
+    task = invented({"a": [("finished", 0.5)]}, {"a": [0.9, 0.8], "plain": [0.5, 0.5]}, frozen_loss=1.25)
+    found = dict(curves.comparison(task))
     assert list(found) == ["curves_steps", "curves_oracle_cost", "curves_seconds"]
     for (axes,), end in zip(found.values(), (10, 20, 1), strict=True):
         assert axes.lines[0].get_xdata()[-1] == end
@@ -64,30 +70,30 @@ def test_curves_have_three_axes_and_the_controls_as_lines(invented):
 
 
 def test_sensitivity_counts_stopped_trials_and_does_not_plot_their_last_values(invented):
-    findings = invented({"a": [("pruned", 0.1), ("finished", 0.5), ("diverged", 0.2), ("finished", 0.7)]})
-    findings.results.trials[0].rungs = [1.5]
-    ((_, (axes,)),) = search_figures.sensitivity(findings)
+    task = invented({"a": [("pruned", 0.1), ("finished", 0.5), ("diverged", 0.2), ("finished", 0.7)]})
+    task.sweeps[0].trials[0].rungs = [1.5]
+    ((_, (axes,)),) = search_figures.sensitivity(task)
     assert heights(axes) == {0.5, 0.7, 1.5}
     assert [(text.get_text(), text.xy[0]) for text in axes.texts][::2] == [("1", 0), ("1", 2)]
 
 
 def test_an_ablation_of_the_coreset_draws_each_values_path_and_curves(trained, tmp_path):
-    findings = trained(tmp_path / "s", "toy-coreset", space="eta", steps=8)
-    ((stem, panels),) = curves.ablations(findings)
+    task = trained(tmp_path / "s", "toy-coreset", space="eta", steps=8)
+    ((stem, panels),) = curves.ablations(task)
     assert stem == "ablation_bome"
     assert [tick.get_text() for tick in panels[2].get_xticklabels()] == ["0.1", "0.5", "0.9"]
     assert [len(axes.lines) for axes in panels[:2]] == [3, 3]
 
-    ((_, panels),) = task_views.coreset_paths(findings)
-    for axes, entry in zip(panels, findings.winners, strict=True):
+    ((_, panels),) = view(task, "coreset_paths")
+    for axes, entry in zip(panels, task.winners, strict=True):
         path, last = axes.lines[0].get_xydata(), entry.runs[0].metrics
         assert (*path[0], *path[-1]) == (0, 3, last["theta_0"], last["theta_1"])
 
 
 def test_the_four_distances_are_against_seconds(trained, tmp_path):
-    findings = trained(tmp_path / "s", "toy-nonsingleton", methods=["bome"], steps=5, trials=1)
-    ((_, panels),) = task_views.distances(findings)
-    last = findings.winners[0].runs[0].metrics
+    task = trained(tmp_path / "s", "toy-nonsingleton", methods=["bome"], steps=5, trials=1)
+    ((_, panels),) = view(task, "distances")
+    last = task.winners[0].runs[0].metrics
     for axes, name in zip(panels, ("f", "g", "theta", "v"), strict=True):
         end = (last["seconds"], last[f"{name}_distance"])
         assert tuple(axes.lines[0].get_xydata()[-1]) == pytest.approx(end)
@@ -98,13 +104,34 @@ def test_a_stream_gets_table_2_and_its_matrices(trained, records, needs_data, tm
     small = {"tasks": 2, "validation_tasks": 1, "rows": 20, "width": 8, "scoring_rows": 50}
     settings = {f"task.{name}": value for name, value in small.items()}
     methods = ["bome", "er_ring", "offline"]
-    findings = trained(
-        tmp_path / "s", "continual-pmnist", methods=methods, settings=settings, trials=1, seeds=1
-    )
-    ring, offline, bome = records(*score_tables.table_2(findings))
+    task = trained(tmp_path / "s", "continual-pmnist", methods=methods, settings=settings, trials=1, seeds=1)
+    ring, offline, bome = records(*score_tables.declared(task))
     assert [row["method"] for row in (ring, offline, bome)] == ["er_ring", "offline", "CTN + bome"]
-    assert float(bome["ACC (%) mean"]) == pytest.approx(100 * findings.winners[0].runs[0].test["acc"])
+    assert float(bome["ACC (%) mean"]) == pytest.approx(100 * task.winners[0].runs[0].test["acc"])
     assert offline["NBT (%) mean"] == ""
-    ((_, panels),) = task_views.accuracy_matrices(findings)
-    assert [axes.get_title() for axes in panels] == ["bome", "er_ring"]
-    assert dict(curves.comparison(findings))["curves_steps"][0].get_ylabel() == "test ACC (%)"
+    ((_, panels),) = view(task, "accuracy_matrices")
+    assert [axes.get_title() for axes in panels] == ["BOME", "ER-Ring"]
+    assert dict(curves.comparison(task))["curves_steps"][0].get_ylabel() == "test ACC (%)"
+
+
+def test_the_hypergradient_norm_is_on_log_axes_against_cost_and_seconds(trained, tmp_path):
+    task = trained(tmp_path / "s", "quadratic", methods=["aid_cg", "bvfsm"], steps=30, trials=1, seeds=1)
+    ((_, panels),) = view(task, "hypergradient_norm")
+    assert [axes.get_xlabel() for axes in panels] == ["oracle cost (passes)", "seconds"]
+    assert {scale for axes in panels for scale in (axes.get_xscale(), axes.get_yscale())} == {"log"}
+    last = task.winners[0].runs[0].metrics
+    assert panels[0].lines[0].get_xydata()[-1] == pytest.approx(
+        [last["oracle_cost"], last["hypergradient_norm"]]
+    )
+    assert [each.title for each in task.winners] == ["AID-CG", "BVFSM (linearised)"]
+
+
+def test_f_and_g_and_what_a_method_logs_are_drawn(trained, tmp_path):
+    task = trained(tmp_path / "s", "toy-coreset", methods=["bome"], steps=5, trials=1, seeds=1)
+    ((_, panels),) = view(task, "objectives")
+    last = task.winners[0].runs[0].metrics
+    assert [axes.lines[0].get_ydata()[-1] for axes in panels] == pytest.approx([last["f"], last["g"]])
+    ((stem, panels),) = curves.logged(task)
+    assert stem == "logged_bome"
+    for axes in panels:
+        assert axes.lines[0].get_ydata()[-1] == pytest.approx(last[axes.get_ylabel()], abs=1e-9)

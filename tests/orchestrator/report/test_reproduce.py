@@ -28,8 +28,7 @@ inner_lr = [0.01, 0.05]
 def follow(listing, trained, out):
     """Run the listing's command, as the command line reads it."""
     given = vars(parser().parse_args(shlex.split(listing.command)[1:]))
-    names = {each.name for each in fields(Options)} - {"settings", "command", "prune", "out"}
-    assert not given["prune"]
+    names = {each.name for each in fields(Options) if each.metadata} - {"settings", "out"}
     return trained(out, given["task"], **{name: given[name] for name in names})
 
 
@@ -37,30 +36,44 @@ def outcomes(runs):
     return [(run.settings, run.seed, run.steps, run.metrics["distance"]) for run in runs]
 
 
-@pytest.mark.parametrize("budget", [{}, {"cost": 60.0}], ids=["steps", "cost"])
-def test_the_reports_commands_repeat_the_sweep_and_its_winner(trained, tmp_path, budget):
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {},
+        {"cost": 60.0},
+        {"space": "auto", "methods": ["bome", "itd"], "cost": 30.0, "trials": 9, "seeds": 1},
+    ],
+    ids=["steps", "cost", "auto"],
+)
+def test_the_reports_commands_repeat_the_sweep_and_its_winner(trained, tmp_path, asked):
     (tmp_path / "mine.toml").write_text(RANGES)
-    first = trained(tmp_path / "a b", "toy-coreset", space=tmp_path / "mine.toml", trials=2, **budget)
+    first = trained(tmp_path / "a b", "toy-coreset", **{"space": tmp_path / "mine.toml", "trials": 2} | asked)
     (tmp_path / "mine.toml").unlink()
-    whole, *winners = listings(first)
+    whole, *winners = listings(first, tmp_path / "report")
     for_disk = {path: text for each in (whole, *winners) for path, text in each.files().items()}
-    replace_report(first.results.folder / "report", for_disk)
+    replace_report(tmp_path / "report", for_disk)
 
     again = follow(whole, trained, tmp_path / "again")
-    assert list(again.plan["groups"]) == list(first.plan["groups"])
-    assert outcomes(again.results.runs) == outcomes(first.results.runs)
+    assert again.outline.groups == first.outline.groups
+    assert outcomes(again.sweeps[0].runs) == outcomes(first.sweeps[0].runs)
 
     alone = follow(winners[1], trained, tmp_path / "alone")
-    assert len(alone.results.trials) == 1
+    assert len(alone.sweeps[0].trials) == 1
     assert outcomes(alone.winners[0].runs) == outcomes(first.winners[1].runs)
 
 
-def test_odd_names_and_plugins_survive(invented):
+def test_odd_names_and_plugins_survive(invented, tmp_path):
     name = 'a."b"\\ <η>'
-    findings = invented({name: [("finished", 0.5)]})
+    task = invented({name: [("finished", 0.5)]})
     command = "bisweep sweep t --plugin 'my file.py' --plugin=b.py"
-    findings.results.manifest = replace(findings.results.manifest, command=command)
-    given, _, winner = listings(findings)
+    task.sweeps[0].manifest = replace(task.sweeps[0].manifest, command=command)
+    given, _, winner = listings(task, tmp_path)
     assert given.command == command
     assert shlex.split(winner.command)[-4:] == ["--plugin", "my file.py", "--plugin", "b.py"]
     assert tomllib.loads(winner.space)["method"] == {name: {"rate": 1}}
+
+
+def test_trials_that_a_users_own_program_chose_have_a_command_for_the_winner_alone(invented, tmp_path):
+    task = invented({"a": [("finished", 0.5)]}, search="tune")
+    task.sweeps[0].manifest = replace(task.sweeps[0].manifest, command=None)
+    assert [each.path for each in listings(task, tmp_path)] == ["winners/a.toml"]

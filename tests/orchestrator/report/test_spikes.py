@@ -1,7 +1,7 @@
 import pytest
 from matplotlib.figure import Figure
 
-from bisweep.orchestrator.report.figures.canvas import crop_spikes
+from bisweep.orchestrator.report.figures.scales import crop_spikes
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,23 @@
-import itertools
-import math
-import statistics
+from contextlib import closing
 
 import pytest
-from scipy import stats
 
-from bisweep.orchestrator.report.statistics import median_best, paired
+from bisweep.orchestrator.record.ledger import Ledger
+from bisweep.orchestrator.record.results import Results
+from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.report.budgets import races
+from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.tables import differences
 from bisweep.orchestrator.report.tables import scores as score_tables
 from bisweep.orchestrator.report.tables import search as search_tables
+from bisweep.orchestrator.report.verdict import verdict
 
 ONE_EACH = {"a": [("finished", 0.5)], "b": [("finished", 0.6)]}
 ACCURACY = "test accuracy (%)"
 
 
 def bold_rows(table):
-    return [row[0] for row in table.rows if any(getattr(cell, "bold", False) for cell in row)]
-
-
-def test_a_paired_interval_is_scipys_over_the_shared_seeds():
-    first, second = {0: 0.91, 1: 0.85, 2: 0.95, 3: 0.9}, {0: 0.9, 1: 0.82, 2: 0.93, 7: 0.1}
-    found = paired(first, second)
-    expected = stats.ttest_rel([0.91, 0.85, 0.95], [0.9, 0.82, 0.93]).confidence_interval()
-    assert (found.mean - found.margin, found.mean + found.margin) == pytest.approx(tuple(expected))
-    assert found.seeds == 3
+    return [row[0].key for row in table.rows if any(getattr(cell, "bold", False) for cell in row)]
 
 
 @pytest.mark.parametrize(
@@ -45,45 +40,35 @@ def test_bold_needs_a_lead_beyond_noise(invented, a, b, bold):
 
 def test_results_put_each_frozen_control_under_its_winner_and_count_lost_seeds(invented, records):
     scores = {"a": [0.9, 0.8, None], "b": [0.7] * 3, "plain": [0.5] * 3, "frozen_v:a": [0.6, 0.6, 0.6]}
-    findings = invented(ONE_EACH | {"c": [("diverged", None)]}, scores, frozen_loss=1.7)
-    table = score_tables.results(findings)
+    task = invented(ONE_EACH | {"c": [("diverged", None)]}, scores, frozen_loss=1.7)
+    table = score_tables.results(task)
     rows = records(table)
     assert [row["method"] for row in rows] == ["a", "a, v frozen", "b", "c", "plain"]
     assert [float(rows[0][f"{ACCURACY} {part}"]) for part in ("mean", "se")] == pytest.approx([85, 5])
     assert "85.0 ± 5.0 | 2 of 3" in table.markdown()
     assert "no trial finished" in table.markdown()
-    assert [row["role"] for row in records(*search_tables.stopped(findings))] == ["final"]
+    assert [row["role"] for row in records(*search_tables.stopped(task))] == ["final"]
 
-    (frozen,) = records(*score_tables.frozen_v(findings))
+    (frozen,) = records(*differences.frozen_v(task))
     assert float(frozen[f"{ACCURACY} mean"]) == pytest.approx(25)
     assert float(frozen["gain kept (%)"]) == pytest.approx(100 * (2 - 1.7) / (2 - 0.5))
 
 
 def test_the_reference_for_differences_is_chosen_on_validation(invented, records):
-    findings = invented(ONE_EACH, {"a": [0.5, 0.6], "b": [0.9, 0.8]})
-    (row,) = records(*score_tables.differences(findings))
+    task = invented(ONE_EACH, {"a": [0.5, 0.6], "b": [0.9, 0.8]})
+    (row,) = records(*differences.differences(task))
     assert (row["method"], row["minus"]) == ("a", "b")
     assert float(row[f"{ACCURACY} mean"]) == pytest.approx(-30)
 
 
-@pytest.mark.parametrize("maximise", [False, True])
-def test_the_median_best_is_that_of_all_subsets(maximise):
-    values = [3.0, None, 1.0, None, 4.0, None, 2.0, None, None]
-    sign = -1 if maximise else 1
-    losses = [math.inf if value is None else sign * value for value in values]
-    for size, found in enumerate(median_best(values, maximise), start=1):
-        expected = statistics.median_low(min(subset) for subset in itertools.combinations(losses, size))
-        assert found == (None if expected == math.inf else sign * expected)
-
-
 def test_a_pruned_trials_last_value_is_never_taken_for_a_result(invented, records):
     ends = [("pruned", 0.001), ("finished", 0.5), ("diverged", 0.002), ("failed", 0.003), ("pruned", 0.004)]
-    findings = invented({"a": ends, "b": [("finished", 0.6)] * 2})
-    trials = records(search_tables.trials(findings))[0]
+    task = invented({"a": ends, "b": [("finished", 0.6)] * 2})
+    trials = records(search_tables.trials(task))[0]
     assert [trials[name] for name in ("trials", *search_tables.STATUSES)] == ["5", "1", "2", "1", "1"]
-    best = [row["best validation 2 loss"] for row in records(*search_tables.sensitivity(findings))]
+    best = [row["best validation 2 loss"] for row in records(*search_tables.sensitivity(task))]
     assert best[:5] == ["", "0.5", "", "", ""]
-    a, b = records(*search_tables.ranking(findings))
+    a, b = records(search_tables.ranking(task, races(task)[0]))
     assert (a["n = 2 value"], b["n = 2 value"], b["n = 2 rank"]) == ("", "0.6", "")
     assert (a["n = 5 value"], a["n = 5 rank"], b["n = 5 rank"]) == ("0.5", "1", "2")
 
@@ -91,6 +76,25 @@ def test_a_pruned_trials_last_value_is_never_taken_for_a_result(invented, record
 @pytest.mark.parametrize(("search", "ranks"), [("grid", ["2", "1", "1"]), ("tpe", ["2", "2", "1"])])
 def test_the_ranking_changes_with_the_budget_and_tpe_keeps_its_order(invented, records, search, ranks):
     sensitive = [("finished", loss) for loss in (0.9, 0.8, 0.1)]
-    findings = invented({"a": sensitive, "b": [("finished", 0.5)] * 3}, search=search)
-    row = records(*search_tables.ranking(findings))[0]
+    task = invented({"a": sensitive, "b": [("finished", 0.5)] * 3}, search=search)
+    row = records(search_tables.ranking(task, races(task)[0]))[0]
     assert [row[f"n = {n} rank"] for n in (1, 2, 3)] == ranks
+
+
+def test_the_ranking_at_fewer_passes_and_seconds_is_read_off_the_curves(invented):
+    _, passes, seconds = races(
+        invented({"a": [("finished", 0.9)] * 2, "b": ONE_EACH["b"]}, {"a": [1], "b": [1]})
+    )
+    assert (passes.budgets, seconds.budgets) == ([20], [1])
+    assert [*passes.values.values()] == [*seconds.values.values()] == [[0.9], [0.6]]
+    assert [*passes.ranks.values()] == [[2], [1]]
+
+
+def test_an_earlier_winner_is_shown_and_the_verdict_counts_the_openings_of_test(invented, records):
+    folder = invented({"a": [("finished", 0.9), ("finished", 0.5)]}, {"a": [0.8]}).sweeps[0].folder
+    with closing(Ledger(folder)) as ledger:
+        ledger.save([Run("final", "a", "a", {"rate": 1}, status="finished", test={"accuracy": 0.95})])
+    task = Comparison([Results(folder)])
+    (row,) = records(*score_tables.earlier_winners(task))
+    assert (row["settings"], row[f"{ACCURACY} mean"]) == ("rate = 1", "95.0")
+    assert "Test was opened 2 times for a" in verdict([task]).text

@@ -4,20 +4,23 @@ import json
 import re
 import shutil
 import socket
+import sqlite3
 import subprocess
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from bisweep.methods import UsageError
-from bisweep.orchestrator.record.manifest import write_manifest
-from bisweep.orchestrator.record.results import Results
+from bisweep.errors import UsageError
+from bisweep.orchestrator.record.manifest import COMPARISON, write_json, write_manifest
 from bisweep.orchestrator.report import markup, write
-from bisweep.orchestrator.report.attach import attach
-from bisweep.orchestrator.report.data import Findings
+from bisweep.orchestrator.report.exhibits import Picture
+from bisweep.orchestrator.report.figures.canvas import Canvas
 from bisweep.orchestrator.report.output import RECORD, replace_report
+from bisweep.orchestrator.tracking.attach import attach
 
 NAMES = ["=A1+<b>&_5%$\\x$", "[η]#{~}|^--", "_../../up", "_../../UP"]
 
@@ -27,7 +30,15 @@ def hostile(invented):
     trials = {name: [("finished", 0.5 + index)] for index, name in enumerate(NAMES)}
     trials[NAMES[0]].append(("finished", 0.7))
     scores = {name: [0.9 - index / 5, 0.91 - index / 4.9] for index, name in enumerate(NAMES)}
-    return invented(trials, scores, name="</title><script>$x")
+    return invented(trials, scores, name="</title><script>$x").sweeps[0]
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures take most of a report's time."""
+    monkeypatch.setattr(
+        Canvas, "picture", lambda _, stem, caption, *__: Picture(stem, caption, 1, b"", b"", b"")
+    )
 
 
 def test_names_stay_text_everywhere(hostile, monkeypatch):
@@ -38,9 +49,9 @@ def test_names_stay_text_everywhere(hostile, monkeypatch):
         save(figure, *arguments, **keywords)
 
     monkeypatch.setattr(Figure, "savefig", spy)
-    files = write(hostile.results.folder)
+    files = write(hostile.folder)
     report = files[0].parent
-    assert files[0] == hostile.results.folder / "report" / "index.html"
+    assert files[0] == hostile.folder / "report" / "index.html"
     assert set(files) == {path for path in report.rglob("*") if path.is_file() and path.name != RECORD}
     assert all(re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", path.name) for path in files)
     assert len(list((report / "winners").iterdir())) == len(NAMES)
@@ -49,7 +60,7 @@ def test_names_stay_text_everywhere(hostile, monkeypatch):
     page = files[0].read_text(encoding="utf-8")
     assert not re.search("<script|<i>|<b>&", page)
     assert all(f"<td>{html.escape(name)}</td>" in page for name in NAMES)
-    assert all((report / link) in files for link in re.findall(r'<a href="(.*?)"', page))
+    assert all((report / link) in files for link in re.findall(r'<a href="([^#].*?)"', page))
     with (report / "tables/results.csv").open(encoding="utf-8") as table:
         assert [row["method"] for row in csv.DictReader(table)] == [f"'{NAMES[0]}", *NAMES[1:]]
     markdown = (report / "tables/results.md").read_text(encoding="utf-8")
@@ -67,9 +78,8 @@ def test_latex_escapes():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_every_latex_table_compiles(hostile, monkeypatch, tmp_path):
-    monkeypatch.setattr("bisweep.orchestrator.report.figures.curves.X_TITLES", {})
-    tables = [path for path in write(hostile.results.folder) if path.suffix == ".tex"]
+def test_every_latex_table_compiles(hostile, undrawn, tmp_path):
+    tables = [path for path in write(hostile.folder) if path.suffix == ".tex"]
     assert len(tables) >= 6
     body = "\n\n".join(path.read_text(encoding="utf-8") for path in tables)
     document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
@@ -79,9 +89,9 @@ def test_every_latex_table_compiles(hostile, monkeypatch, tmp_path):
     assert compiled.returncode == 0, compiled.stdout
 
 
-def test_an_unfinished_sweep_says_so(invented, capsys):
+def test_an_unfinished_sweep_says_so(invented, undrawn, capsys):
     trials = {"a": [("finished", 0.5), ("unfinished", 0.1)], "b": [("unfinished", 0.9)]}
-    page, *_ = write(invented(trials, complete=False).results.folder)
+    page, *_ = write(invented(trials, complete=False).sweeps[0].folder)
     assert "unfinished: 1 of 3 trials have ended" in page.read_text(encoding="utf-8")
     assert "unfinished" in capsys.readouterr().err
     table = (page.parent / "tables/results.md").read_text(encoding="utf-8")
@@ -90,12 +100,48 @@ def test_an_unfinished_sweep_says_so(invented, capsys):
     assert "unfinished sweep" in table
 
 
-@pytest.mark.parametrize("ends", [[], [("diverged", None), ("failed", None)]], ids=["not begun", "all lost"])
-def test_a_sweep_with_no_result_still_has_a_report(invented, ends):
-    findings = invented({"a": ends or [("unfinished", None)]}, complete=bool(ends))
-    if not ends:
-        (findings.results.folder / "ledger.db").unlink()
-    assert "no trial finished" in write(findings.results.folder)[0].read_text(encoding="utf-8")
+def test_a_sweep_with_no_result_still_has_a_report(invented):
+    folder = invented({"a": [("diverged", None), ("failed", None)]}).sweeps[0].folder
+    assert "no method has a result" in write(folder)[0].read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("harm", ["removed", "emptied", "cut short", "no rows"])
+@pytest.mark.parametrize("complete", [True, False])
+def test_a_harmed_ledger_is_named_and_gives_no_report(invented, harm, complete):
+    ledger = invented({"a": [("finished", 0.5)]}, complete=complete).sweeps[0].folder / "ledger.db"
+    if harm == "removed":
+        ledger.unlink()
+    elif harm == "no rows":
+        with closing(sqlite3.connect(ledger)) as database, database:
+            database.execute("DELETE FROM runs")
+    else:
+        ledger.write_bytes(ledger.read_bytes()[: 0 if harm == "emptied" else 5000])
+    with pytest.raises(UsageError, match=r"cannot read .*ledger\.db|holds no runs yet"):
+        write(ledger.parent)
+    assert not (ledger.parent / "report").exists()
+
+
+def test_a_comparison_has_a_chapter_for_each_task_that_has_begun(invented, command, tmp_path):
+    for task in ("one", "two"):
+        invented({}, {"a": [0.9, 0.8], "b": [0.7, 0.65]}, task=task)
+    write_json(tmp_path / COMPARISON, {"format": 2, "tasks": ["one", "two", "three"]})
+    result = command("report", tmp_path, "--json")
+    names = {Path(path).relative_to(tmp_path / "report").as_posix() for path in result.json["files"]}
+    assert names >= {"figures/profile_score.pdf", "tables/ranking.csv", "two/tables/results.csv"}
+    assert "three has no runs yet" in result.stderr
+    assert "Over 2 tasks, a has the best mean rank" in result.stderr
+
+
+def test_several_folders_and_chosen_methods_go_where_they_are_sent(invented, undrawn, command, tmp_path):
+    invented({}, {"a": [0.9], "b": [0.7]}, folder="x")
+    invented({}, {"c": [0.95]}, folder="y")
+    out = tmp_path / "both"
+    result = command("report", tmp_path / "x", tmp_path / "y", "--methods", "b,c", "--out", out)
+    assert result.stdout == f"{out / 'index.html'}\n"
+    with (out / "tables/ranking.csv").open(encoding="utf-8") as table:
+        assert [row["method"] for row in csv.DictReader(table)] == ["c", "b"]
+    assert "'d'" in command("report", tmp_path / "x", "--methods", "d", expect=2).stderr
+    assert not (tmp_path / "x/report").exists()
 
 
 def test_a_folder_that_is_no_sweep_is_refused_untouched(tmp_path):
@@ -133,6 +179,6 @@ def test_an_absent_server_is_a_warning(hostile):
     with socket.socket() as deaf:  # ours, and not listening
         deaf.bind(("127.0.0.1", 0))
         uri = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        write_manifest(hostile.results.folder, replace(hostile.results.manifest, tracking_uri=uri))
-        (warning,) = attach(Findings(Results(hostile.results.folder)), "page")
+        write_manifest(hostile.folder, replace(hostile.manifest, tracking_uri=uri))
+        (warning,) = attach(hostile.folder, ["key"], "page")
     assert f"not attached in MLflow at {uri}" in warning
