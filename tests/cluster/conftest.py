@@ -1,5 +1,7 @@
 import math
+import os
 import secrets
+import shutil
 import sys
 import urllib.request
 from pathlib import Path
@@ -9,6 +11,8 @@ import pytest
 
 pytest.register_assert_rewrite(f"{__package__}.sweeps")
 
+from .machines import Network  # noqa: E402
+from .processes import namespaces  # noqa: E402
 from .servers import NO_CALLS_HOME, RayCluster, Server, postgres  # noqa: E402
 from .sweeps import TPE_WITH_PRUNING, Sweep  # noqa: E402
 
@@ -95,3 +99,15 @@ def mlflow_server(tmp_path, monkeypatch):
             yield server
         finally:
             server.process.destroy()
+
+
+@pytest.fixture
+def network(tmp_path):
+    if os.geteuid() or not all(
+        map(shutil.which, ("/usr/sbin/sshd", "rsync", "ip", "git", "curl", "apt-get"))
+    ):
+        pytest.skip("pretend machines need root, sshd, rsync, ip, git, curl and apt-get")
+    namespaces("--pid", "--fork", "--mount-proc", "--net")
+    network = Network(tmp_path)
+    yield network
+    network.close()

@@ -1,4 +1,4 @@
-"""Pretend machines for `ray up`, each with its own processes, /tmp, home, network interface and sshd.
+"""Pretend machines, each with its own processes, /tmp, home, network interface and sshd.
 
 `ray stop` ends processes by name, so it must see no others: every command here, the laptop's included, runs
 as an unprivileged user inside a PID namespace. The network leads nowhere else.

@@ -29,7 +29,7 @@ LARGE = SimpleNamespace(gains_from_gpu=lambda: True)
 def placed(monkeypatch):
     """`find_placement` on a node of 12 cores, where the probe gives `found`."""
 
-    def place(gpus, found, task=LARGE, **options):
+    def place(gpus, found, task=LARGE, /, **options):
         resources = {"CPU": 12.0, "memory": 12.0 * GIB} | ({"GPU": float(gpus)} if gpus else {})
         monkeypatch.setattr(ray, "nodes", lambda: [{"Resources": resources}])
         monkeypatch.setattr(ray, "cluster_resources", lambda: resources)

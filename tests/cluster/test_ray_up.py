@@ -1,9 +1,7 @@
 """The commands of docs/cluster.md, from `ray up` to `ray down`, with Ray's own providers and real SSH."""
 
 import json
-import os
 import shlex
-import shutil
 
 import pytest
 import yaml
@@ -11,31 +9,18 @@ from ray.autoscaler._private import util
 
 from bisweep.orchestrator import Results
 
-from .machines import PROJECT, Machine, Network
-from .processes import namespaces
+from .machines import PROJECT, Machine
 from .servers import postgres_programs
 
 SWEEP = "toy-coreset --methods darts --plugin ~/bisweep/examples/new_method.py --steps 30 --prune --workers 1"
 COMPARISON = "cleaning-digits --methods bome,itd --trials 4 --cost 20 --seeds 1 --no-controls --workers 1"
 
 
-@pytest.fixture
-def network(tmp_path):
-    if os.geteuid() or not all(
-        map(shutil.which, ("/usr/sbin/sshd", "rsync", "ip", "git", "curl", "apt-get"))
-    ):
-        pytest.skip("pretend machines need root, sshd, rsync, ip, git, curl and apt-get")
-    namespaces("--pid", "--fork", "--mount-proc", "--net")
-    postgres_programs()
-    network = Network(tmp_path)
-    yield network
-    network.close()
-
-
 class User:
     """At the laptop, in the checkout, with my-cluster.yaml."""
 
     def __init__(self, network):
+        self.programs = postgres_programs()
         self.laptop = network.laptop()
         self.checkout = self.laptop.home / "bisweep"
 
@@ -58,7 +43,7 @@ class User:
         assert {run.status for run in results.trials} >= {"finished", "pruned"}
         commit = self.run("git rev-parse HEAD").strip()
         assert {run.provenance["commit"] for run in results.runs} == {commit}
-        dumped = self.run(f"{postgres_programs()}/pg_restore --table=tags --file=- sweeps/mlflow.dump")
+        dumped = self.run(f"{self.programs}/pg_restore --table=tags --file=- sweeps/mlflow.dump")
         assert all(run.key in dumped for run in results.runs)
         return results
 
