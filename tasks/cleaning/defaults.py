@@ -47,7 +47,10 @@ DIGITS_METHOD_DEFAULTS: dict[str, dict[str, Value]] = {
     **METHOD_DEFAULTS,
     "saba": {"inner_lr": 0.1},
     "srba": {"inner_lr": 0.3, "outer_lr": 100.0, "period": 10},
+    "sustain": {"inner_lr": 1.0, "outer_lr": 100.0},
+    "fsla": {"inner_lr": 3.0, "outer_lr": 100.0},
     "masoba": {"inner_lr": 0.3, "outer_lr": 100.0},
+    "meha": {"inner_lr": 0.3, "outer_lr": 100.0},
     "borep": {"inner_lr": 0.3, "outer_lr": 0.3, "inner_steps": 3},
     "f2sa2": {"inner_lr": 0.1, "outer_lr": 1.0},
 }
