@@ -60,6 +60,8 @@ def _axis(spec: Spec, defaults: Settings, cost: float) -> Axis | None:
         span = span or (STEP_SIZE_SPAN if spec.kind is float else OTHER_SPAN)
         low, high = max(low, tidy(default / span)), min(high, tidy(default * span))
     if spec.kind is int:
+        # A smaller batch costs no more passes, but many times the seconds.
+        low = max(low, default) if spec.name.endswith("batch_size") else low
         high = min(high, max(default, cost / FEWEST_OUTER_STEPS)) if spec.name.endswith("steps") else high
         low, high = math.ceil(low), math.floor(high)
     if low >= high:

@@ -19,6 +19,7 @@ from bisweep.limits import MOST_CONFIGURATIONS
 from bisweep.orchestrator.planning.plan import Plan
 from bisweep.orchestrator.record.outline import Outline
 from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.search.narrowing import NarrowingSampler
 from bisweep.orchestrator.search.study import GroupStudy, quiet_optuna
 from bisweep.orchestrator.search.widening import Widening, widen
 from bisweep.search_spaces import Axis, MethodSpace, Range
@@ -122,7 +123,8 @@ class _Round:
 def _sampler(outline: Outline, number: int) -> BaseSampler:
     if outline.search == "random":
         return RandomSampler(seed=number)
-    return TPESampler(seed=number, n_startup_trials=outline.round_size or SMALLEST_ROUND, constant_liar=True)
+    kind = NarrowingSampler if outline.confirm else TPESampler
+    return kind(seed=number, n_startup_trials=outline.round_size or SMALLEST_ROUND, constant_liar=True)
 
 
 def _grid(space: MethodSpace, shuffled: bool) -> Iterator[Point]:
