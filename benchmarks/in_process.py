@@ -33,7 +33,9 @@ def search(plan: Plan, fresh_seeds: Sequence[int] = ()) -> list[Run]:
             finished = [run for run in ledger.runs() if run.status == "finished"]
             winners = select(finished, {run.key: criterion(plan, run) for run in finished}, plan.outline)
             ledger.mark_winners(winners)
-            yield Job(ledger.add([run.again("confirm", seed) for run in winners.values() for seed in fresh_seeds]))
+            yield Job(
+                ledger.add([run.again("confirm", seed) for run in winners.values() for seed in fresh_seeds])
+            )
 
         checkpoints = Checkpoints(*open_storage(folder))
         setup = Setup(task, plan.kinds(), plan.budget, checkpoints=checkpoints)

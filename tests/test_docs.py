@@ -12,6 +12,7 @@ import pytest
 
 from bisweep.orchestrator.cli.commands import sweep_options
 from bisweep.orchestrator.cli.parser import parser
+from bisweep.orchestrator.comparison import plans_of
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
 from bisweep.tasks import TASKS
@@ -38,14 +39,16 @@ COMMANDS = [
 def test_each_command_parses_and_each_sweep_makes_a_plan(line):
     arguments = parser().parse_args(shlex.split(line, comments=True)[1:])
     assert arguments.command == line.split()[1]
-    if arguments.command == "sweep" and not arguments.plugins and not arguments.space.endswith(".toml"):
-        assert make_plan(arguments.task, Options(**sweep_options(arguments))).configurations() > 0
+    if arguments.command in ("sweep", "compare") and not arguments.plugins and ".toml" not in line:
+        options = Options(**sweep_options(arguments))
+        plans = plans_of(arguments.task, options).values() if arguments.command == "compare" else ()
+        assert all(plan.configurations() > 0 for plan in plans or [make_plan(arguments.task, options)])
 
 
 def test_the_example_space_loads(tmp_path):
     (tmp_path / "space.toml").write_text(blocks("toml", [CHECKOUT / "docs/search-spaces.md"])[0])
     plan = make_plan("cleaning-digits", Options(space=tmp_path / "space.toml"))
-    assert (plan.search, list(plan.groups), plan.task.noise) == ("tpe", ["bome", "itd"], 0.2)
+    assert (plan.outline.search, list(plan.spaces), plan.task.noise) == ("tpe", ["bome", "itd"], 0.2)
 
 
 #: Runs each command as it is written, on a token budget. The browser tests run `ui`, which never returns.

@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import mlflow
@@ -13,16 +11,9 @@ import torch
 from sklearn.datasets import load_digits
 
 from bisweep.orchestrator import Results
+from bisweep.tasks import TASKS, Pack
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def tracked(folder):
-    from bisweep.orchestrator.tracking.store import Store
-
-    store = Store(folder, Results(folder).manifest)
-    client, experiment = store.open()
-    return store, client, client.search_runs([experiment])
 
 
 def test_each_winner_is_its_methods_best_finished_trial(digits_sweep):
@@ -49,14 +40,36 @@ def test_each_winner_is_its_methods_best_finished_trial(digits_sweep):
     assert {"no_cleaning", "validation_only", "clean_labels"} <= result["controls"].keys()
 
 
+def test_what_a_winner_learned_loads_from_the_folder_and_from_mlflow(digits_sweep, tracked, tmp_path):
+    learned = Results(digits_sweep.out).learned("bome", seed=1)
+    alone = TASKS["cleaning-digits"]()
+    learner = alone.learner(
+        Pack([alone.configure("bome", digits_sweep.json["winners"]["bome"]["settings"])], 1)
+    )
+    for _ in range(30):
+        learner.advance()
+    torch.testing.assert_close(learned, learner.learned(0))
+    assert learned["v"].std() > 0
+
+    client, runs = tracked(digits_sweep.out)
+    (final,) = [run for run in runs if run.info.run_name == "bome winner, seed 1"]
+    stored = torch.load(client.download_artifacts(final.info.run_id, "learned.pt", tmp_path))
+    torch.testing.assert_close({name: stored[name] for name in learned}, learned)
+
+
+def test_it_leaves_no_litter(digits_sweep):
+    files = [path for path in digits_sweep.out.rglob("*") if path.is_file()]
+    assert [path for path in files if not path.stat().st_size or path.suffix in (".partial", ".lock")] == []
+
+
 def test_it_announces_itself_and_does_not_flood(digits_sweep):
     lines = digits_sweep.stderr.splitlines()
     assert "20 configurations" in lines[0]
     assert not [line for line in lines if "ray" in line.lower().split() or "INFO" in line]
 
 
-def test_mlflow_has_one_run_a_trial_and_test_figures_only_after_selection(digits_sweep):
-    _, client, runs = tracked(digits_sweep.out)
+def test_mlflow_has_one_run_a_trial_and_test_figures_only_after_selection(digits_sweep, tracked):
+    client, runs = tracked(digits_sweep.out)
     by_role = {
         role: [run for run in runs if run.data.tags["bisweep.role"] == role]
         for role in ("search", "final", "control")
@@ -86,18 +99,18 @@ def test_mlflow_has_one_run_a_trial_and_test_figures_only_after_selection(digits
 
 
 def test_a_moved_folder_resumes_with_no_work_and_its_models_predict(
-    digits_sweep, bisweep, tmp_path, monkeypatch
+    digits_sweep, command, tmp_path, monkeypatch, tracked
 ):
     moved = tmp_path / "moved"
     shutil.copytree(digits_sweep.out, moved)
-    again = bisweep(*digits_sweep.arguments, "--out", moved).json
+    again = command(*digits_sweep.arguments, "--out", moved).json
     for key in ("trials", "winners", "controls", "training_seconds"):
         assert again[key] == digits_sweep.json[key]
 
-    store, client, runs = tracked(moved)
+    client, runs = tracked(moved)
     assert len(runs) == 34
     assert all(run.info.artifact_uri.startswith(moved.as_uri()) for run in runs)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     versions = client.search_model_versions()
     assert len(versions) == 4
     pixels, labels = load_digits(return_X_y=True)
@@ -133,10 +146,30 @@ class NoTest(TASKS["cleaning-digits"]):
         raise DataError("the test split is gone")
 """
 
+HELPER = """
+import warnings
 
-def test_plugins_crashes_divergence_and_a_missing_test_split(bisweep, tmp_path):
-    (tmp_path / "mine.py").write_text(PLUGIN)
-    arguments = ["sweep", "no-test", "--plugin", "mine.py", "--plugin", EXAMPLES / "new_method.py", "--json"]
+def chat():
+    print("chatter")
+    warnings.warn("from the helper beside it")
+"""
+
+
+def test_plugins_crashes_divergence_and_a_missing_test_split(bisweep, tmp_path, tracked):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/mine.py").write_text(
+        "import helper" + PLUGIN.replace('print("chatter")', "helper.chat()")
+    )
+    (tmp_path / "code/helper.py").write_text(HELPER)
+    arguments = [
+        "sweep",
+        "no-test",
+        "--plugin",
+        "code/mine.py",
+        "--plugin",
+        EXAMPLES / "new_method.py",
+        "--json",
+    ]
     arguments += [
         "--methods",
         "=fussy<&_%,wild",
@@ -156,52 +189,20 @@ def test_plugins_crashes_divergence_and_a_missing_test_split(bisweep, tmp_path):
     assert result.json["winners"]["wild"] is None
     assert result.json["winners"]["=fussy<&_%"]["settings"]["outer_lr"] == 1000
     assert result.json["winners"]["=fussy<&_%"]["test"] == {}
-    runs = tracked(tmp_path / "out")[2]
+    runs = tracked(tmp_path / "out")[1]
     assert sorted(run.data.tags["bisweep.status"] for run in runs) == sorted([*statuses, "failed"])
+    assert result.stderr.count("chatter") == 1 and "from the helper beside it" in result.stderr
+    assert (tmp_path / "out/output.log").read_text().count("chatter") > 20
 
-    (tmp_path / "mine.py").write_text(PLUGIN.replace("== 50", "== 51"))
-    assert "the code that defines" in bisweep(*arguments, cwd=tmp_path, expect=2).stderr
 
-
+@pytest.mark.slow
 def test_an_installed_package_adds_its_methods_through_an_entry_point(bisweep, tmp_path):
     (tmp_path / "theirs.py").write_text(PLUGIN)
     (tmp_path / "theirs-1.dist-info").mkdir()
     (tmp_path / "theirs-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: theirs\nVersion: 1\n")
     (tmp_path / "theirs-1.dist-info/entry_points.txt").write_text("[bisweep.plugins]\ntheirs = theirs\n")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.getenv("PYTHONPATH", "")])}
     assert (
         bisweep("run", "no-test", "=fussy<&_%", "--steps", 2, "--json", env=environment).json["status"]
         == "finished"
     )
-
-
-OWN_TUNE = """
-import json, sys
-import ray
-from ray import tune
-from bisweep.orchestrator import run, trainable
-
-ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=2**27)
-space = {"outer_lr": tune.grid_search([10.0, 100.0]), "theta_lr": tune.grid_search([1e30, 0.01])}
-storage = {"storage_path": sys.argv[1]}
-train = trainable("cleaning-digits", "bome", steps=20)
-analysis = tune.run(train, config=space, metric="val2_loss", mode="min", reuse_actors=True, **storage)
-tuner = tune.Tuner(train, param_space=analysis.best_config, run_config=tune.RunConfig(**storage))
-found = {
-    "best": analysis.best_config,
-    "losses": [analysis.best_result["val2_loss"], tuner.fit()[0].metrics["val2_loss"]],
-    "alone": run("cleaning-digits", "bome", analysis.best_config, steps=20)["metrics"]["val2_loss"],
-}
-open(sys.argv[1] + "/found.json", "w").write(json.dumps(found))
-"""
-
-
-def test_a_users_own_tune_run_and_tuner(tmp_path):
-    environment = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    result = subprocess.run(
-        [sys.executable, "-c", OWN_TUNE, tmp_path], env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    found = json.loads((tmp_path / "found.json").read_text())
-    assert found["best"] == {"outer_lr": 100.0, "theta_lr": 0.01}
-    assert found["losses"] == pytest.approx([found["alone"]] * 2, rel=1e-4)

@@ -1,19 +1,19 @@
 """The commands that need no Ray, and every mistake that is caught before it starts."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
-from bisweep.methods import METHODS
 from bisweep.orchestrator.cli.parser import main
+from bisweep.orchestrator.planning.continuation import continued
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
-from bisweep.orchestrator.planning.plugins import code_checksum
 from bisweep.orchestrator.record import manifest as folder
-from bisweep.orchestrator.record.fairness import fairness_warnings
+from bisweep.orchestrator.record.caveats import caveats
 from bisweep.orchestrator.record.trial import Run
 from bisweep.orchestrator.tracking.store import without_password
 
@@ -101,6 +101,19 @@ def test_a_dry_run_lists_and_estimates_and_writes_nothing(call, tmp_path):
         (f"{SWEEP} --threads 5000", "this machine has"),
         (f"{SWEEP} --address nowhere", "HOST:PORT"),
         (f"{SWEEP} --tracking-uri nonsense://x", "MLflow"),
+        (f"{SWEEP} --set eta=1,2,3 --by eta --search random --space auto --trials 40000", "limit is 100,000"),
+        (f"{SWEEP} --seeds 1000000000", "at most 1000"),
+        (f"{SWEEP} --cost 1e300 --dry-run", "cost must be"),
+        (f"{SWEEP} --steps {'9' * 400}", "steps must be"),
+        (f"{SWEEP} --set eta={'9' * 400}", "eta must be"),
+        (f"{SWEEP} --set inner_steps={'9' * 400}", "inner_steps must be"),
+        ("compare cleaning-digits,cleaning-digits", "named twice"),
+        ("compare cleaning-digits,quadratik", "Did you mean 'quadratic'"),
+        ("compare ,", "at least one task"),
+        ("compare cleaning-digits --methods bome,boem", "Did you mean 'bome'"),
+        ("compare cleaning-digits --search grid", "has no grid"),
+        ("compare cleaning-digits --trials 0", "trials must be at least 1"),
+        ("compare cleaning-digits,quadratic --set task.nois=0", "Did you mean 'noise'"),
         ("report .", "holds no sweep"),
         ("ui", "no sweep here"),
     ],
@@ -109,6 +122,40 @@ def test_a_mistake_exits_2_and_writes_nothing(call, tmp_path, line, words):
     printed = call(line, expect=2)
     assert words in printed.err and not printed.out
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("seeds = 1000000000", "at most 1000"),
+        (f"[shared]\neta = {'[' * 2000}{']' * 2000}", "space.toml"),
+        (f"[shared]\neta = {'9' * 400}", "eta must be"),
+        (f"[shared]\neta = {{ low = 1, high = {'9' * 400} }}", "high must be"),
+        ("[shared]\nouter_lr = 1e300\ntheta_lr = { of = 'outer_lr', times = 1e300 }", "theta_lr must be"),
+        (
+            "[shared]\nouter_lr = 1e300\ninner_steps = { of = 'outer_lr', times = 1e300 }",
+            "inner_steps must be",
+        ),
+    ],
+    ids=lambda each: each[:20],
+)
+def test_a_space_past_a_limit_is_refused(call, tmp_path, text, words):
+    (tmp_path / "space.toml").write_text(text)
+    assert words in call("sweep cleaning-digits --methods bome --space space.toml", expect=2).err
+
+
+def test_a_long_budget_is_stored_exactly(begun, call, tmp_path):
+    plan = make_plan("cleaning-digits", Options(methods=["bome"], space="quick", steps=1234567))
+    folder.write_manifest(tmp_path / "out", replace(begun, outline=plan.outline))
+    assert "was 1234567 steps, and is now 1234568" in call(f"{SWEEP} --out out --steps 1234568", expect=2).err
+
+
+@pytest.mark.slow
+def test_address_auto_with_no_cluster_leaves_no_folder(bisweep, tmp_path):
+    nowhere = os.environ | {"RAY_TMPDIR": str(tmp_path / "none")}
+    arguments = ["sweep", "toy-coreset", "--address", "auto", "--out", tmp_path / "out"]
+    assert "cannot join" in bisweep(*arguments, env=nowhere, expect=2).stderr
+    assert not (tmp_path / "out").exists()
 
 
 def test_missing_data_says_where_it_goes(call, tmp_path, monkeypatch, offline):
@@ -127,7 +174,7 @@ def test_an_out_that_holds_something_else_is_left_alone(call, tmp_path):
 @pytest.fixture
 def begun(tmp_path):
     plan = make_plan("cleaning-digits", Options(methods=["bome"], space="quick"))
-    manifest = folder.Manifest("out", plan.written(), plan.task.prepare(), None, None, id="1")
+    manifest = folder.Manifest("out", plan.outline, plan.task.prepare(), None, None, id="1")
     (tmp_path / "out").mkdir()
     folder.write_manifest(tmp_path / "out", manifest)
     return manifest
@@ -156,8 +203,9 @@ def test_a_changed_sweep_is_refused_with_the_difference(call, begun, tmp_path, f
 
 def test_additions_are_accepted(begun, tmp_path):
     options = Options(methods=["itd", "bome"], space="quick", seeds=9, settings={"eta": "2,0.1,0.5,0.9"})
-    wider = replace(begun, id="", plan=make_plan("cleaning-digits", options).written())
-    assert folder.reconcile(tmp_path / "out", wider) == replace(wider, id=begun.id)
+    plan = make_plan("cleaning-digits", options)
+    wider = replace(begun, id="", outline=plan.outline)
+    assert continued(tmp_path / "out", wider, plan, False) == (replace(wider, id=begun.id), [])
 
 
 def test_other_data_or_a_newer_format_is_refused(call, begun, tmp_path):
@@ -174,7 +222,7 @@ def test_two_sweeps_cannot_write_one_folder(call, begun, tmp_path):
 
 def test_by_makes_a_group_for_each_value_and_set_may_name_a_method():
     options = Options(methods=["bome", "itd"], by="eta", settings={"momentum": "0", "bome.momentum": "0.5"})
-    groups = make_plan("cleaning-digits", options).groups
+    groups = make_plan("cleaning-digits", options).spaces
     assert list(groups) == ["bome[eta=0.1]", "bome[eta=0.5]", "bome[eta=0.9]", "itd"]
     assert [groups[name].axes["momentum"].values for name in ("bome[eta=0.1]", "itd")] == [(0.5,), (0.0,)]
 
@@ -187,7 +235,9 @@ def test_warnings_of_unequal_budgets_and_grid_edges():
         return Run("search", method, method, values, winner=True, metrics={"oracle_cost": cost})
 
     winners = [winner("bome", 440, outer_lr=1000, eta=0.5, momentum=0.9), winner("itd", 2000, outer_lr=100)]
-    trials, cost, edge = fairness_warnings(plan.written(), winners)
+    trials, cost, edge = caveats(
+        plan.outline, winners, {name: each.axes for name, each in plan.outline.groups.items()}
+    )
     assert "bome 30, itd 10" in trials and "bome 440, itd 2000" in cost
     assert edge == "bome's winner is on the upper edge of its grid, at outer_lr = 1000"
 
@@ -200,22 +250,9 @@ def test_passwords_are_not_stored():
     assert without_password("http://localhost:5000/a@b") == "http://localhost:5000/a@b"
 
 
-def test_an_edit_to_a_method_defined_in_a_script_is_noticed():
-    class Before(METHODS["bome"]):
-        def step(self, problem, state):
-            return state
-
-    class After(METHODS["bome"]):
-        def step(self, problem, state):
-            return state.update(v=-state.v)
-
-    assert code_checksum(Before) != code_checksum(After)
-    assert code_checksum(METHODS["bome"]) is None
-
-
 @pytest.mark.parametrize(
     ("options", "prunes"),
     [({}, True), ({"steps": 50}, False), ({"methods": ["bome", "saba"]}, False), ({"search": "tpe"}, False)],
 )
 def test_pruning_is_the_default_only_where_it_was_shown_safe(options, prunes):
-    assert make_plan("cleaning-digits", Options(**options)).prune is prunes
+    assert make_plan("cleaning-digits", Options(**options)).outline.prune is prunes

@@ -1,12 +1,16 @@
 """Proposals, pruning and resuming, with jobs run in this process."""
 
+from dataclasses import replace
+
+import optuna
 import pytest
 
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
 from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.search.pruning import expected_share, losers
+from bisweep.orchestrator.search.pruning import HalvingPruner, expected_share
 from bisweep.orchestrator.search.selection import select
+from bisweep.orchestrator.search.study import rung_step
 
 RANGES = """
 [shared]
@@ -61,7 +65,7 @@ def test_methods_are_not_pruned_against_each_other_and_order_does_not_matter(sea
 @pytest.mark.parametrize("stop_after", [1, 3, 5])
 def test_a_resumed_tpe_search_proposes_and_prunes_as_an_undisturbed_one(searched, ranges, stop_after):
     plan = plan_for(space=ranges, trials=25, prune=True)
-    assert plan.search == "tpe"
+    assert plan.outline.search == "tpe"
     undisturbed = searched(plan, "undisturbed")
     assert len(searched(plan, "resumed", stop_after=stop_after).runs()) < 25
     assert outcome(searched(plan, "resumed")) == outcome(undisturbed)
@@ -70,7 +74,7 @@ def test_a_resumed_tpe_search_proposes_and_prunes_as_an_undisturbed_one(searched
 
 def test_tpe_learns_from_its_first_round(searched, ranges):
     runs = searched(plan_for(space=ranges, trials=40, prune=False)).runs()
-    drawn, learned = ([run.metrics["val2_loss"] for run in part] for part in (runs[:10], runs[10:]))
+    drawn, learned = ([run.metrics["val2_loss"] for run in part] for part in (runs[:14], runs[14:]))
     assert sum(learned) / len(learned) < sum(drawn) / len(drawn)
 
 
@@ -114,14 +118,23 @@ def test_a_diverged_row_is_marked_never_wins_and_leaves_its_mates_alone(searched
 
 
 def test_selection_takes_the_best_score_and_the_first_of_a_tie():
+    outline = plan_for().outline
     runs = [Run("search", "m", "m", {"x": float(x)}) for x in range(4)]
     scores = {runs[1].key: 0.5, runs[2].key: 0.5, runs[3].key: 0.9}
-    assert select(runs, scores, maximise=False) == {"m": runs[1]}
-    assert select(runs, scores, maximise=True) == {"m": runs[3]}
+    assert select(runs, scores, outline) == {"m": runs[1]}
+    assert select(runs, scores, replace(outline, maximise=True)) == {"m": runs[3]}
 
 
-@pytest.mark.parametrize("maximise", [False, True])
-def test_the_pruner_stops_the_worst(maximise):
-    runs = [Run("search", "m", "m", {"x": x}, rungs=[float(x)]) for x in range(12)]
-    kept = 6
-    assert losers(runs, 0, maximise) == (runs[:-kept] if maximise else runs[kept:])
+@pytest.mark.parametrize(("direction", "stopped"), [("minimize", range(6, 12)), ("maximize", range(6))])
+def test_the_pruner_stops_the_worse_half(direction, stopped):
+    study = optuna.create_study(direction=direction, pruner=HalvingPruner())
+    trials = [study.ask() for _ in range(12)]
+    for trial in trials:
+        trial.report(trial.number, rung_step(0))
+    assert [trial.number for trial in trials if trial.should_prune()] == list(stopped)
+
+
+def test_a_huge_grid_can_be_sampled(searched):
+    many = [1.0 + index for index in range(100)]
+    settings = {"outer_lr": many, "eta": many, "theta_lr": [each / 1000 for each in many]}
+    assert len(searched(plan_for(settings=settings, trials=10, steps=1)).runs()) == 10

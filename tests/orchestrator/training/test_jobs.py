@@ -12,7 +12,7 @@ from bisweep.orchestrator.planning.budget import Budget
 from bisweep.orchestrator.record.trial import Run
 from bisweep.orchestrator.training.checkpoints import Checkpoints, open_storage
 from bisweep.orchestrator.training.jobs import Job, work
-from bisweep.orchestrator.training.loop import Conditions
+from bisweep.orchestrator.training.loop import Setup
 from bisweep.orchestrator.training.packing import Packer, Placement
 from bisweep.tasks import TASKS
 
@@ -24,41 +24,43 @@ def runs_of(method, count=4, role="search"):
     return [Run(role, method, method, TASK.configure(method, {"outer_lr": rate}).values()) for rate in rates]
 
 
-def finish(runs, conditions, kinds=METHODS, until=1.0):
+def finish(runs, setup, kinds=METHODS, until=1.0):
     runs = {run.key: replace(run) for run in runs}
-    for news in work(Job(list(runs.values()), until), conditions, kinds):
+    for news in work(Job(list(runs.values()), until), replace(setup, kinds=kinds)):
         for update in news:
             update.apply(runs[update.key])
     return list(runs.values())
 
 
 @pytest.fixture
-def conditions(tmp_path):
-    return Conditions(TASK, Budget(12), torch.device("cpu"), Checkpoints(*open_storage(str(tmp_path))), 0.0)
+def setup(tmp_path):
+    return Setup(
+        TASK, METHODS, Budget(12), checkpoints=Checkpoints(*open_storage(str(tmp_path))), checkpoint_seconds=0
+    )
 
 
 @pytest.mark.parametrize("method", ["bome", "saba"])
-def test_a_half_written_checkpoint_falls_back_to_the_one_before(conditions, tmp_path, method):
+def test_a_half_written_checkpoint_falls_back_to_the_one_before(setup, tmp_path, method):
     runs = runs_of(method)
-    undisturbed = finish(runs, replace(conditions, checkpoints=None))
-    finish(runs, conditions, until=0.5)
+    undisturbed = finish(runs, replace(setup, checkpoints=None))
+    finish(runs, setup, until=0.5)
     newest = max((tmp_path / "checkpoints" / runs[1].key).iterdir())
     newest.write_bytes(newest.read_bytes()[:1000])
 
-    steps = [conditions.checkpoints.newest(run.key)["clock"]["steps"] for run in runs]
+    steps = [setup.checkpoints.newest(run.key)["clock"]["steps"] for run in runs]
     assert steps == [6, 5, 6, 6]
-    for resumed, expected in zip(finish(runs, conditions), undisturbed, strict=True):
+    for resumed, expected in zip(finish(runs, setup), undisturbed, strict=True):
         assert resumed.metrics == pytest.approx(expected.metrics, rel=1e-3, abs=1e-6)
         assert resumed.oracle_calls == expected.oracle_calls
 
 
-def test_storage_that_cannot_be_written_stops_the_sweep_and_fails_no_run(conditions, tmp_path):
+def test_storage_that_cannot_be_written_stops_the_sweep_and_fails_no_run(setup, tmp_path):
     (tmp_path / "checkpoints").write_text("in the way")
     with pytest.raises(SweepStopped, match="checkpoint"):
-        finish(runs_of("bome"), conditions)
+        finish(runs_of("bome"), setup)
 
 
-def test_a_pack_that_runs_out_of_memory_is_split_and_retried(conditions):
+def test_a_pack_that_runs_out_of_memory_is_split_and_retried(setup):
     @dataclass(frozen=True)
     class Hungry(METHODS["bome"]):
         def step(self, problem, state):
@@ -67,13 +69,13 @@ def test_a_pack_that_runs_out_of_memory_is_split_and_retried(conditions):
             return super().step(problem, state)
 
     runs = runs_of("bome", 7)
-    split = finish(runs, conditions, {"bome": Hungry})
+    split = finish(runs, setup, {"bome": Hungry})
     assert [run.status for run in split] == ["finished"] * 7
-    for found, expected in zip(split, finish(runs, replace(conditions, checkpoints=None)), strict=True):
+    for found, expected in zip(split, finish(runs, replace(setup, checkpoints=None)), strict=True):
         assert found.metrics == pytest.approx(expected.metrics, rel=1e-3, abs=1e-6)
 
 
-def test_a_row_that_raises_fails_alone_with_its_error(conditions):
+def test_a_row_that_raises_fails_alone_with_its_error(setup):
     @dataclass(frozen=True)
     class Fussy(METHODS["bome"]):
         def step(self, problem, state):
@@ -81,18 +83,18 @@ def test_a_row_that_raises_fails_alone_with_its_error(conditions):
                 raise ZeroDivisionError("not thirty")
             return super().step(problem, state)
 
-    runs = finish(runs_of("bome"), conditions, {"bome": Fussy})
+    runs = finish(runs_of("bome"), setup, {"bome": Fussy})
     assert [run.status for run in runs] == ["finished", "finished", "failed", "finished"]
     assert runs[2].stop_reason == "ZeroDivisionError: not thirty"
     assert "in step" in runs[2].error
 
 
-def test_tensors_do_not_pile_up_with_the_steps(conditions):
+def test_tensors_do_not_pile_up_with_the_steps(setup):
     counts = []
-    slim = replace(conditions, checkpoints=None, budget=Budget(120))
+    slim = replace(setup, checkpoints=None, budget=Budget(120))
     gc.disable()  # so that a reference cycle counts as a leak
     try:
-        for index, _ in enumerate(work(Job(runs_of("itd")), slim, METHODS)):
+        for index, _ in enumerate(work(Job(runs_of("itd")), slim)):
             if index in (5, 25):
                 counts.append(sum(type(each) is torch.Tensor for each in gc.get_objects()))
     finally:
@@ -101,7 +103,7 @@ def test_tensors_do_not_pile_up_with_the_steps(conditions):
 
 
 def pack_sizes(runs, placement):
-    return [len(job.runs) for job in Packer(TASK, METHODS, placement).jobs(runs, runs)]
+    return [len(job.runs) for job in Packer(TASK, METHODS, placement).cut(Job(runs))]
 
 
 def test_packs_occupy_every_worker_and_share_their_integer_settings():
@@ -116,8 +118,8 @@ def test_packs_occupy_every_worker_and_share_their_integer_settings():
 def test_packs_fit_the_gpus_memory_and_small_ones_share_it():
     runs = runs_of("bome", 40)
     needed = TASK.memory(TASK.configure("bome"), 10)
-    tight = Packer(TASK, METHODS, Placement("cuda", 1, 1.3 * needed, asks_for_gpus=True)).jobs(runs, runs)
+    tight = Packer(TASK, METHODS, Placement("cuda", 1, 1.3 * needed)).cut(Job(runs))
     assert max(len(job.runs) for job in tight) <= 10 and sum(len(job.runs) for job in tight) == 40
     assert {job.gpu_share for job in tight} == {1.0}
-    (roomy,) = Packer(TASK, METHODS, Placement("cuda", 1, 2**34, asks_for_gpus=True)).jobs(runs, runs)
+    (roomy,) = Packer(TASK, METHODS, Placement("cuda", 1, 2**34)).cut(Job(runs))
     assert roomy.gpu_share == 0.25

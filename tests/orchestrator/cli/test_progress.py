@@ -7,7 +7,7 @@ from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
 from bisweep.orchestrator.record.ledger import Ledger
 from bisweep.orchestrator.record.manifest import read_manifest
-from bisweep.orchestrator.search.sampling import propose
+from bisweep.orchestrator.search.sampling import first_round
 from bisweep.orchestrator.tracking.store import Store
 from bisweep.orchestrator.tracking.sync import Mirror
 
@@ -16,7 +16,7 @@ def test_a_streams_final_runs_count_for_their_greater_length(tmp_path):
     settings = {"task.tasks": 18, "task.validation_tasks": 3}
     plan = make_plan("continual-pmnist", Options(methods=["itd"], seeds=2, settings=settings))
     ledger = Ledger(tmp_path)
-    (trial,) = ledger.add(propose(plan, "itd", []))
+    (trial,) = ledger.add(first_round(plan, "itd"))
     trial.status, trial.progress, trial.metrics = "finished", 1.0, {"val2_acc": 0.8}
     ledger.save([trial])
     share, line = Progress(plan, ledger, lambda: None).status()

@@ -1,0 +1,53 @@
+from pathlib import Path
+
+from bisweep.orchestrator import Results
+
+PLUGIN = """
+from dataclasses import dataclass
+from bisweep.methods import METHODS
+
+@METHODS.register("wild")
+@dataclass(frozen=True)
+class Wild(METHODS["bome"]):
+    def step(self, problem, state):
+        return super().step(problem, state).update(v=state.v / 0 * 0)
+"""
+COMPARE = ["compare", "toy-coreset,toy-minimax", "--cost", 30, "--trials", 3, "--seeds", 2, "--no-controls"]
+
+
+def test_it_ranks_reports_and_runs_only_a_method_that_is_added(trained, command):
+    first = command(*COMPARE, "--methods", "bome", "--json").json
+    assert list(first["tasks"]) == ["toy-coreset", "toy-minimax"]
+    assert all(len(Results(Path(first["out"], task)).trials) == 3 for task in first["tasks"])
+
+    trained.clear()
+    Path("mine.py").write_text(PLUGIN)
+    printed = command(*COMPARE, "--methods", "wild,bome", "--plugin", "mine.py", "--json")
+    second = printed.json
+    assert second["out"] == first["out"]
+    assert {run.method for job in trained for run in job.runs} == {"wild"}
+    assert second["tasks"]["toy-coreset"]["winners"] == first["tasks"]["toy-coreset"]["winners"] | {
+        "wild": None
+    }
+    assert [(each["method"], each["rank"]) for each in second["ranking"]] == [("bome", 1), ("wild", 2)]
+    assert "wild" in second["verdict"] and second["verdict"][:40] in printed.stderr
+    assert Path(second["report"]) == Path(second["out"], "report/index.html")
+    assert "wild" in Path(second["report"]).read_text()
+
+
+def test_a_method_that_a_task_lacks_is_left_out_with_the_reason(trained, command):
+    arguments = [
+        "compare",
+        "toy-coreset",
+        "--methods",
+        "bome,er_ring",
+        "--cost",
+        9,
+        "--trials",
+        1,
+        "--seeds",
+        0,
+    ]
+    printed = command(*arguments, "--json")
+    assert "er_ring is left out: it is not a method of toy-coreset" in printed.stderr
+    assert [each["method"] for each in printed.json["ranking"]] == ["bome"]
