@@ -11,16 +11,16 @@ import argparse
 import json
 from pathlib import Path
 
-import optuna
 import torch
 
+from bisweep.orchestrator.planning.budget import RUNGS
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import Plan, make_plan
 from bisweep.orchestrator.record.trial import CurvePoint, Run
-from bisweep.orchestrator.search.pruning import RUNGS, losers
-from bisweep.orchestrator.search.sampling import propose
-from bisweep.orchestrator.training.jobs import work
-from bisweep.orchestrator.training.loop import Conditions
+from bisweep.orchestrator.search.pruning import survivors
+from bisweep.orchestrator.search.sampling import first_round
+from bisweep.orchestrator.training.jobs import Job, work
+from bisweep.orchestrator.training.loop import Setup
 from bisweep.orchestrator.training.packing import Packer, Placement
 
 Curves = list[list[CurvePoint]]
@@ -29,9 +29,9 @@ Curves = list[list[CurvePoint]]
 def train_in_full(plan: Plan, runs: list[Run]) -> Curves:
     plan.task.prepare()
     curves: dict[str, list[CurvePoint]] = {run.key: [] for run in runs}
-    conditions = Conditions(plan.task, plan.budget, torch.device("cpu"))
-    for job in Packer(plan.task, plan.kinds(), Placement("cpu", 1, 2**32)).jobs(runs, runs):
-        for news in work(job, conditions, plan.kinds()):
+    setup = Setup(plan.task, plan.kinds(), plan.budget)
+    for job in Packer(plan.task, plan.kinds(), Placement("cpu", 1, 2**32)).cut(Job(runs)):
+        for news in work(job, setup):
             for update in news:
                 curves[update.key] += update.points
     return list(curves.values())
@@ -48,10 +48,9 @@ def replay(plan: Plan, runs: list[Run], curves: Curves) -> tuple[float, float, f
     for rung, share in enumerate(RUNGS):
         spent, start, step = spent + len(alive) * (share - start), share, plan.budget.share(share)
         alive = [run for run in alive if values[run.key][-1][0] >= step]
-        for run in alive:
-            run.rungs.append(dict(values[run.key])[int(step)])
-        stopped = {run.key for run in losers(alive, rung, task.maximise)}
-        alive = [run for run in alive if run.key not in stopped]
+        at_rung = {run.key: dict(values[run.key])[int(step)] for run in alive}
+        alive.sort(key=lambda run: at_rung[run.key], reverse=task.maximise)
+        alive = alive[: survivors(len(alive), rung)]
     spent += len(alive) * (1 - start)
 
     def best(among: list[Run]) -> float:
@@ -69,7 +68,6 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("sweeps/pruning"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
     torch.set_num_threads(1)
 
     print("| Task | Method | Seed | Trials | Full | Pruned | Worse by | Work |\n" + "| --- " * 8 + "|")
@@ -77,7 +75,7 @@ def main() -> None:
     for task, methods, seeds in (case.split(":") for case in arguments.cases):
         for method, seed in ((name, int(seed)) for name in methods.split(",") for seed in seeds.split(",")):
             plan = make_plan(task, Options(methods=[method], space=arguments.space, steps=arguments.steps))
-            runs = [Run("search", method, method, run.settings, seed) for run in propose(plan, method, [])]
+            runs = [Run("search", method, method, run.settings, seed) for run in first_round(plan, method)]
             path = arguments.out / f"{task}-{arguments.space}-{method}-{seed}-{arguments.steps}.json"
             if not path.exists():
                 path.write_text(json.dumps(train_in_full(plan, runs)))

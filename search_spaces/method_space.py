@@ -37,9 +37,7 @@ class MethodSpace:
     def corners(self) -> Iterator[Proposal]:
         """The points at which every number is at its least or its most."""
         ends = {
-            name: axis
-            if isinstance(axis, Range)
-            else replace(axis, values=tuple({min(axis.values): 0, max(axis.values): 0}))  # type: ignore[arg-type]
+            name: axis if isinstance(axis, Range) else replace(axis, values=_extremes(axis.values))
             for name, axis in self.axes.items()
         }
         return replace(self, axes=ends).grid()
@@ -86,6 +84,10 @@ class MethodSpace:
         if not isinstance(axis, Range):
             return len(axis.values)
         return axis.high - axis.low + 1 if self.defaults.spec(name).kind is int else math.inf
+
+
+def _extremes(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys([min(values), max(values)]))
 
 
 def show(value: Value) -> str:

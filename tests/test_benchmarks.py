@@ -17,6 +17,7 @@ COMMANDS = sorted(set(re.findall(r"python (benchmarks/[^`\n]+)", MANUAL)))
 
 #: How a command starts: the arguments that shrink it, the data that it reads unnamed, and its last words.
 TOKEN_RUNS = {
+    "auto.py": ("--trials 2 --pairs quadratic:bome:10", None, r"Within 5% in \d of 1"),
     "continual.py": ("--tasks 2", "continual-pmnist", r"\| bome \| \d.*Peak memory"),
     "labels.py quality": ("wine", None, r"F1 in \d of 6 cells"),
     "labels.py scale": ("500", "cleaning-mnist", r"\| 500 \| \d+ \|"),

@@ -19,7 +19,6 @@ from bisweep.limits import MOST_CONFIGURATIONS
 from bisweep.orchestrator.planning.plan import Plan
 from bisweep.orchestrator.record.outline import Outline
 from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.search.narrowing import NarrowingSampler
 from bisweep.orchestrator.search.study import GroupStudy, quiet_optuna
 from bisweep.orchestrator.search.widening import Widening, widen
 from bisweep.search_spaces import Axis, MethodSpace, Range
@@ -31,7 +30,8 @@ SamplerFactory = Callable[[int], BaseSampler]
 #: TPE learns between rounds. The first has a third of the trials, and each later one a sixth.
 FIRST_SHARE, LATER_SHARE, SMALLEST_ROUND = 1 / 3, 1 / 6, 4
 #: So many trials of a round share their whole numbers and words, which lets them train as one pack.
-BLOCK, MOST_BLOCKS = 8, 8
+#: A large round has larger blocks, rather than more of them.
+BLOCK, LARGEST_BLOCK = 8, 32
 #: A sampler may keep proposing its favourite from a small space; after this many repeats, draw at random.
 REPEATS_ALLOWED = 20
 
@@ -123,8 +123,7 @@ class _Round:
 def _sampler(outline: Outline, number: int) -> BaseSampler:
     if outline.search == "random":
         return RandomSampler(seed=number)
-    kind = NarrowingSampler if outline.confirm else TPESampler
-    return kind(seed=number, n_startup_trials=outline.round_size or SMALLEST_ROUND, constant_liar=True)
+    return TPESampler(seed=number, n_startup_trials=outline.round_size or SMALLEST_ROUND, constant_liar=True)
 
 
 def _grid(space: MethodSpace, shuffled: bool) -> Iterator[Point]:
@@ -140,7 +139,7 @@ def _grid(space: MethodSpace, shuffled: bool) -> Iterator[Point]:
 
 
 def _block_size(trials: int) -> int:
-    return max(min(BLOCK, math.ceil(trials / 2)), math.ceil(trials / MOST_BLOCKS))
+    return max(min(BLOCK, math.ceil(trials / 2)), min(LARGEST_BLOCK, math.ceil(trials / BLOCK)))
 
 
 def _shared(space: MethodSpace) -> list[str]:

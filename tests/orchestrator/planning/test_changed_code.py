@@ -67,7 +67,8 @@ def edit(tmp_path, registries):
         (tmp_path / name).write_text(text)
 
     def change(name, old, new):
-        assert old in (text := (tmp_path / name).read_text())
+        text = (tmp_path / name).read_text()
+        assert old in text
         (tmp_path / name).write_text(text.replace(old, new))
 
     return change
@@ -166,7 +167,6 @@ def test_a_built_in_is_compared_by_source_within_a_version_and_by_revision_acros
 
     out = Path(again()["out"])
     trained.clear()
-    monkeypatch.setattr(bome.Bome, "step", bome.Bome.step, raising=False)
     monkeypatch.setattr(bome, "dot", lambda a, b: (a * b).sum(1, keepdim=True) / 2)
     again()
     assert methods_of(trained) == {"bome"}
