@@ -91,7 +91,7 @@ def make_plan(task_name: str, options: Options) -> Plan:
     cost = budget.amount if budget.unit == "passes" and not task.is_stream else None
     by = options.by or space.by
     whole = [space.for_method(*each, grid=search == "grid", cost=cost) for each in defaults.items()]
-    _check_size(whole, trials, by)
+    _check_size(whole, trials, by, search)
     _check_points(whole, trials, str(options.space or "paper"))
     spaces = _split(whole, by)
     for name, method in defaults.items():
@@ -177,11 +177,12 @@ def _optuna_classes(options: Options) -> dict[str, str | None]:
     return {"sampler": checked_sampler(options.sampler), "pruner": checked_pruner(options.pruner)}
 
 
-def _check_size(spaces: Sequence[MethodSpace], trials: int | None, by: str | None) -> None:
+def _check_size(spaces: Sequence[MethodSpace], trials: int | None, by: str | None, search: str) -> None:
     total = 0.0
     for space in spaces:
         groups = len(getattr(space.axes.get(by or ""), "values", [None]))
-        total += groups * min(space.size() / groups, trials or math.inf)
+        points = space.size() / groups if search == "grid" else math.inf
+        total += groups * min(points, trials or math.inf)
     if total > MOST_CONFIGURATIONS:
         raise UsageError(
             f"the search has {total:,.0f} configurations, and the limit is {MOST_CONFIGURATIONS:,}. "

@@ -1,8 +1,10 @@
 """Loads users' own methods and tasks, which register themselves as their modules are imported."""
 
+import os
 import sys
+import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module, invalidate_caches
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -17,12 +19,28 @@ ENTRY_POINT_GROUP = "bisweep.plugins"
 
 @dataclass
 class _Loaded:
-    #: The plugin's own module, and the user's modules that loading it brought in.
-    modules: dict[str, ModuleType]
-    sources: dict[Path, bytes]
+    path: Path
+    source: bytes
+    #: When it was loaded, and the names of the modules that were there before it.
+    nanoseconds: int
+    before: set[str]
+    files: set[Path] = field(default_factory=set)
+
+    def neighbours(self) -> dict[str, Path]:
+        """The files beside it that have been imported since, at its top or inside a function."""
+        names = (name for name in sys.modules.keys() - self.before if not name.startswith("bisweep"))
+        files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") or "" for name in names}
+        beside = {
+            name: file for name, file in files.items() if file.startswith(f"{self.path.parent}{os.sep}")
+        }
+        found = {name: Path(file) for name, file in beside.items() if is_users_file(file)}
+        self.files |= set(found.values())  # its code still uses them once they have left sys.modules
+        return found
 
     def is_current(self) -> bool:
-        return all(path.is_file() and path.read_bytes() == source for path, source in self.sources.items())
+        self.neighbours()
+        edited = any(not file.is_file() or file.stat().st_mtime_ns > self.nanoseconds for file in self.files)
+        return not edited and self.path.read_bytes() == self.source
 
 
 _loaded: dict[Path, _Loaded] = {}
@@ -50,42 +68,27 @@ def plugin_folders() -> list[str]:
 
 
 def _load(path: Path) -> None:
-    _forget_neighbours(path)
-    module, source, before = (
-        ModuleType(f"bisweep_plugin_{digest(str(path))}"),
-        path.read_bytes(),
-        set(sys.modules),
-    )
-    # The second is what format 1 stored of a plugin.
-    vars(module).update(__file__=str(path), __source_checksum__=digest(source.hex()))
+    # So that a plugin gets its own `helpers.py` as it is now, and not an old one or another folder's.
+    for name in {name for other in _loaded.values() for name in other.neighbours()}:
+        del sys.modules[name]
+    loaded = _Loaded(path, path.read_bytes(), time.time_ns(), set(sys.modules))
+    module = ModuleType(f"bisweep_plugin_{digest(str(path))}")
     sys.modules[module.__name__] = module
+    # The second is what format 1 stored of a plugin.
+    vars(module).update(__file__=str(path), __source_checksum__=digest(loaded.source.hex()))
     folder, wrote_bytecode = str(path.parent), sys.dont_write_bytecode
     sys.path.insert(0, folder)
     # Python's cache cannot tell two edits of the same length within a second apart.
     sys.dont_write_bytecode = True
     invalidate_caches()
     try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        exec(compile(loaded.source, path, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
+        loaded.source = b""  # so that it is tried again
         raise UsageError(f"the plugin {path} failed to load: {type(error).__name__}: {error}") from error
     finally:
+        _loaded[path] = loaded
         sys.dont_write_bytecode = wrote_bytecode
         # From now on it comes last, so that a file beside the plugin cannot shadow a library's import.
         sys.path.remove(folder)
         sys.path += [] if folder in sys.path else [folder]
-    files = {name: vars(sys.modules[name]).get("__file__") for name in sys.modules.keys() - before}
-    own = {name: Path(file) for name, file in files.items() if file and is_users_file(file)}
-    own = {name: file for name, file in own.items() if file.is_relative_to(folder)}
-    _loaded[path] = _Loaded(
-        {module.__name__: module} | {name: sys.modules[name] for name in own},
-        {file: file.read_bytes() for file in own.values()} | {path: source},
-    )
-
-
-def _forget_neighbours(path: Path) -> None:
-    """So that a plugin gets its own `helpers.py` as it is now, not another plugin's or an old one."""
-    for other, loaded in _loaded.items():
-        for name, module in loaded.modules.items():
-            is_neighbour = module.__file__ != str(other)
-            if (is_neighbour or other == path) and sys.modules.get(name) is module:
-                del sys.modules[name]

@@ -134,6 +134,8 @@ class Store:
             self._create_database()
         with environment(_NO_POOL if self.is_local else {}):
             client = MlflowClient(self.uri, registry_uri=self.uri)
+            if self.is_local:
+                client.search_registered_models(max_results=1)  # the registry connects at its first use
         # A server has an artifact store of its own. With a bare database, MLflow would use ./mlruns.
         served = self.uri.startswith(("http://", "https://", "databricks"))
         artifacts = None if served else (self.folder / ARTIFACTS).as_uri()

@@ -88,7 +88,7 @@ def searched(tmp_path):
 
 
 @pytest.fixture
-def registries():
+def registries(tmp_path):
     """What a test registers, and the plugins that it loads, are forgotten after it."""
     plugins.load_plugins()
     before = [(each, dict(each)) for each in (METHODS, TASKS, plugins._loaded)]
@@ -98,6 +98,9 @@ def registries():
         each.clear()
         each.update(entries)
     sys.path[:] = path
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
 
 
 @pytest.fixture

@@ -197,8 +197,9 @@ def begun(tmp_path):
     ],
 )
 def test_a_changed_sweep_is_refused_with_the_difference(call, begun, tmp_path, flags, words):
+    before = (tmp_path / "out/sweep.json").read_bytes()
     assert words in call(f"{SWEEP} --out out {flags}", expect=2).err
-    assert folder.read_manifest(tmp_path / "out") == begun
+    assert (tmp_path / "out/sweep.json").read_bytes() == before
 
 
 def test_additions_are_accepted(begun, tmp_path):

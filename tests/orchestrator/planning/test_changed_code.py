@@ -36,7 +36,7 @@ def scaled(v):
 class Base(METHODS["bome"]):
     def tidy(self, state):
         import late
-        return state.update(v=scaled(state.v) * damping.factor() * late.ONE)
+        return state.update(v=scaled(state.v) * late.ONE, theta=state.theta * damping.factor())
 
 @METHODS.register("mine")
 @dataclass(frozen=True)

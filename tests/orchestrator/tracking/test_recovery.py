@@ -1,7 +1,6 @@
 """A damaged database is rebuilt from the other, and what users do in MLflow cannot change a winner."""
 
 import os
-import shutil
 from pathlib import Path
 
 import mlflow
@@ -33,7 +32,6 @@ def scores(result):
 def test_a_damaged_database_is_set_aside_and_rebuilt(trained, tracked, monkeypatch, file):
     first = run()
     curves = Results("out").curves(Results("out").runs)
-    shutil.copytree("out", "sound")
     trained.clear()
     for name, damage in DAMAGES.items():
         damage(Path("out", file))
@@ -42,7 +40,8 @@ def test_a_damaged_database_is_set_aside_and_rebuilt(trained, tracked, monkeypat
         assert Results("out").curves(Results("out").runs) == curves
         assert sum(f"{file} could not be read" in warning for warning in again["warnings"]) == 1
         assert len(tracked("out")[1]) == 3
-        monkeypatch.setattr(mlflow.tracking._tracking_service.utils, "_tracking_uri", again["tracking_uri"])
+        assert again["winners"]["bome"]["seeds"][0]["model"], again["warnings"]
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", again["tracking_uri"])
         model = mlflow.pytorch.load_model(again["winners"]["bome"]["seeds"][0]["model"])
         assert model(torch.zeros(2, 64)).shape == (2, 10)
     assert [path.name for path in Path("out").glob("*damaged*")] == [f"{file}.damaged-1"]
