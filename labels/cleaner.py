@@ -1,8 +1,8 @@
 """Finds the wrong labels in a table."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ import torch
 from bisweep.errors import UnknownName, UsageError
 from bisweep.labels.encoding.columns import Column
 from bisweep.labels.encoding.dataset import Dataset, encode
-from bisweep.labels.options import ADDED_COLUMNS, ReadingOptions
+from bisweep.labels.options import ADDED_COLUMNS, COLUMN_OPTIONS, ReadingOptions
 from bisweep.labels.reading.table import InputTable, check_size, from_frame
-from bisweep.labels.scoring.judge import judge
+from bisweep.labels.scoring.judge import Verdict, judge
 
 FILE_OPTIONS = ("delimiter", "encoding", "skip_rows", "skip_footer")
 ARRAY_LABEL = "(label)"
@@ -35,10 +35,16 @@ class Findings:
     by_class: pd.DataFrame
     columns: Sequence[Column]
     notes: Sequence[str]
-    #: The sweep's winner, with its `settings` and `metrics`; None where no sweep could run.
-    sweep: dict[str, Any] | None
+    #: None: no sweep is run.
+    sweep: dict[str, Any] | None = None
     #: The input with the three columns added, if it was a DataFrame.
     table: pd.DataFrame | None = None
+    _: KW_ONLY
+    #: The estimated share of the given labels that are wrong, and the range that the evidence allows.
+    wrong_share: float = math.nan
+    wrong_share_interval: tuple[float, float] = (0.0, 1.0)
+    #: Whether the trusted rows contradict what the doubtful ones teach.
+    systematic: bool = False
 
 
 def clean(
@@ -48,13 +54,13 @@ def clean(
 
     `label` is the name of a column, or else the labels themselves; then the labels of the `trusted` rows
     are `trusted_labels`. Labels pair with rows by position. `options` are those of `bisweep clean`:
-    `exclude`, `categorical`, `numeric`, `missing`, `exact_labels`, `absent_classes` and `decimal`.
+    `exclude`, `categorical`, `numeric`, `text`, `missing`, `exact_labels`, `absent_classes` and `decimal`.
     The inputs are not changed.
     """
     known = [each.name for each in fields(ReadingOptions) if each.name not in FILE_OPTIONS]
     for name in options.keys() - set(known):
         raise UnknownName("option", name, known)
-    for name in options.keys() & {"exclude", "categorical", "numeric", "missing"}:
+    for name in options.keys() & {*COLUMN_OPTIONS, "missing"}:
         values = options[name]
         options[name] = [str(each) for each in (values if pd.api.types.is_list_like(values) else [values])]
     is_name = isinstance(label, Hashable) and not pd.api.types.is_list_like(label)
@@ -67,7 +73,7 @@ def clean(
     sure = None if trusted is None else _table("trusted", trusted, trusted_labels)
     doubtful.check_names_free()
     dataset = encode(doubtful, sure, str(label) if is_name else ARRAY_LABEL, ReadingOptions(**options))
-    findings = find(dataset, seed, say=lambda message: None)
+    findings = find(dataset, seed)
     if not isinstance(data, pd.DataFrame):
         return findings
     return replace(findings, table=data.assign(**{name: getattr(findings, name) for name in ADDED_COLUMNS}))
@@ -97,52 +103,49 @@ def _table(source: str, data: Any, labels: Any) -> InputTable:
     return InputTable(source, table.cells.append_column(ARRAY_LABEL, column))
 
 
-def find(data: Dataset, seed: int, say: Callable[[str], None]) -> Findings:
+def find(data: Dataset, seed: int) -> Findings:
     if not 0 <= seed < 2**32:
         raise UsageError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
-    classes, given, count = data.classes, data.classes.given, len(data.classes.names)
-    # A row that is in both tables counts once, as trusted.
-    open_rows = data.known < 0
-    rows = np.concatenate([open_rows, np.ones(len(classes.trusted), dtype=bool)])
-    features = data.features if rows.all() else data.features[rows]
-    labels = np.concatenate([given, classes.trusted])[rows]
-    is_trusted = torch.arange(len(labels)) >= open_rows.sum()
-    verdict = judge(torch.from_numpy(features), torch.from_numpy(labels), is_trusted, count, seed, say)
-
-    others = np.eye(count)[data.known]
-    others[open_rows] = verdict.posterior.numpy()
-    others[given >= 0, given[given >= 0]] = 0
-    suspicion = np.where(given >= 0, others.sum(axis=1).clip(max=1), 1.0)
+    classes, given, verdict = data.classes, data.classes.given, judge(data, seed)
+    others, labelled = verdict.posterior.numpy(), given >= 0
+    others[labelled, given[labelled]] = 0
+    suspicion = np.where(labelled, others.sum(axis=1).clip(max=1), 1.0)
     flagged = suspicion > 0.5
     suggested = np.array(classes.as_given.to_pylist(), dtype=object)
     suggested[flagged] = np.array(classes.names, dtype=object)[others.argmax(axis=1)[flagged]]
     if len({type(name) for name in classes.names}) == 1 and not isinstance(classes.names[0], str):
         suggested = pd.Series(suggested).infer_objects().to_numpy()
 
-    judged = pd.DataFrame({"suspicion": suspicion, "flagged": flagged})[given >= 0].groupby(given[given >= 0])
+    judged = pd.DataFrame({"suspicion": suspicion, "flagged": flagged})[labelled].groupby(given[labelled])
     by_class = judged.agg(
         rows=("flagged", "size"), flagged=("flagged", "sum"), wrong_share=("suspicion", "mean")
     )
     by_class.index = pd.Index([classes.names[place] for place in by_class.index], name="label")
-    notes = [*data.notes, *_caveats(data, verdict.accuracy)]
-    winner = verdict.winner.summary if verdict.winner else None
-    return Findings(suspicion, flagged, suggested, by_class, data.columns, notes, winner)
+    notes = [*data.notes, *_caveats(data, verdict)]
+    share = {"wrong_share": verdict.share, "wrong_share_interval": verdict.interval}
+    return Findings(
+        suspicion, flagged, suggested, by_class, data.columns, notes, systematic=verdict.systematic, **share
+    )
 
 
-def _caveats(data: Dataset, accuracy: float) -> list[str]:
-    classes, notes = data.classes, []
+def _caveats(data: Dataset, verdict: Verdict) -> Iterator[str]:
+    classes = data.classes
+    if verdict.systematic:
+        yield (
+            "The mistakes are systematic: the trusted rows contradict what the other labels teach, so the "
+            "flags follow the trusted rows. More trusted rows would make the flags more exact."
+        )
     if not len(classes.trusted):
-        notes.append(
-            "With no trusted rows the result is weaker: it rests on cross-validation of the doubtful labels "
-            "alone, which cannot see a mistake that is made consistently. --trusted adds checked rows."
+        yield (
+            "With no trusted rows the result is weaker: it cannot see systematic mistakes, such as those of "
+            "a rule or a model, so the true share may be far above the interval. --trusted adds checked rows."
         )
     elif not classes.all_trusted:
-        notes.append("A class has no trusted rows, so no sweep ran, and the result is weaker for that class.")
-    checked = classes.trusted if len(classes.trusted) else data.labels_in_doubt
+        yield "A class has no trusted rows, so the result is weaker for that class."
+    checked = classes.trusted if len(classes.trusted) else classes.given[data.in_doubt]
     commonest = np.bincount(checked).max() / len(checked)
-    if 1 - accuracy > 0.8 * (1 - commonest):
-        notes.append(
-            f"The columns say little about the label (held-out accuracy {accuracy:.0%}, against "
+    if 1 - verdict.accuracy > 0.8 * (1 - commonest):
+        yield (
+            f"The columns say little about the label (held-out accuracy {verdict.accuracy:.0%}, against "
             f"{commonest:.0%} for always naming the commonest class), so do not rely on these figures."
         )
-    return notes

@@ -17,13 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--out", type=Path, required=True, metavar="FILE", help="gets the input's rows and three more columns"
     )
-    add("--seed", type=int, default=0, help="for the split of the trusted rows and the models (default: 0)")
+    add("--seed", type=int, default=0, help="for the models' random choices (default: 0)")
     add("--json", action="store_true", help="print the summary as JSON")
 
-    add = parser.add_argument_group("columns and labels (the first four can be repeated)").add_argument
+    add = parser.add_argument_group("columns and labels (the first five can be repeated)").add_argument
     add("--exclude", action="append", metavar="COLUMNS", help="leave these out")
     add("--categorical", action="append", metavar="COLUMNS", help="read these as categories")
     add("--numeric", action="append", metavar="COLUMNS", help="read these as numbers")
+    add("--text", action="append", metavar="COLUMNS", help="read these as free text")
     add("--missing", action="append", metavar="VALUE", help="one more spelling of a missing number")
     add("--exact-labels", action="store_true", help="keep labels apart that differ in case or spaces")
     add(
@@ -50,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     options = ReadingOptions(**{name: value for name, value in given.items() if value is not None})
     inputs = [path for path in (arguments.file, arguments.trusted) if path]
     with replacing(arguments.out, inputs) as partial:
-        _say(f"Reading {' and '.join(map(str, inputs))}")
+        print(f"Reading {' and '.join(map(str, inputs))}", file=sys.stderr)
         table, trusted = read_tables(arguments.file, arguments.trusted, arguments.label, options)
         table.check_names_free()
         data = encode(table, trusted, arguments.label, options)
@@ -60,12 +61,9 @@ def run(arguments: argparse.Namespace) -> int:
         from bisweep.labels.cleaner import find
         from bisweep.labels.summary import added_columns, as_json, as_text
 
-        findings = find(data, arguments.seed, _say)
+        print("Scoring each row with models that have not seen its label", file=sys.stderr)
+        findings = find(data, arguments.seed)
         write_table(partial, table, added_columns(findings, data))
     summary = as_json(findings, len(data.classes.trusted), arguments.out)
     print(json.dumps(summary, allow_nan=False, default=str) if arguments.json else as_text(summary))
     return 0
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr)

@@ -14,6 +14,7 @@ MAX_ROWS_TIMES_CLASSES = 10_000_000
 ADDED_COLUMNS = ("suspicion", "flagged", "suggested_label")
 #: For places where the character itself is awkward to type.
 MARK_NAMES = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", r"\t": "\t"}
+COLUMN_OPTIONS = ("exclude", "categorical", "numeric", "text")
 ABSENT_CHOICES = ("refuse", "wrong", "keep")
 
 
@@ -32,3 +33,4 @@ class ReadingOptions:
     encoding: str = "utf-8"
     skip_rows: int = 0
     skip_footer: int = 0
+    text: Sequence[str] = ()

@@ -26,15 +26,16 @@ def added_columns(findings: Findings, data: Dataset) -> dict[str, pa.Array]:
 
 
 def as_json(findings: Findings, trusted_rows: int, out: Path) -> dict[str, Any]:
-    by_class = findings.by_class
     return {
         "format": 1,
         "out": str(out),
         "rows": len(findings.flagged),
         "trusted_rows": trusted_rows,
         "flagged": int(findings.flagged.sum()),
-        "wrong_share": float(by_class["wrong_share"] @ by_class["rows"] / by_class["rows"].sum()),
-        "classes": by_class.reset_index().to_dict("records"),
+        "wrong_share": findings.wrong_share,
+        "wrong_share_interval": findings.wrong_share_interval,
+        "systematic": findings.systematic,
+        "classes": findings.by_class.reset_index().to_dict("records"),
         "columns": [asdict(column) for column in findings.columns],
         "sweep": findings.sweep,
         "notes": list(findings.notes),
@@ -59,15 +60,11 @@ def as_text(summary: dict[str, Any]) -> str:
         lines.append(
             f"{name:<{width}}  {each['rows']:>9,}  {each['flagged']:>9,}  {each['wrong_share']:>6.1%}"
         )
-    lines.append("")
-    if sweep := summary["sweep"]:
-        lines.append(
-            f"Swept {sweep['configurations']} BOME configurations with {summary['trusted_rows']:,} trusted "
-            f"rows; the winner's accuracy on validation 2 is {sweep['metrics']['val2_accuracy']:.1%}."
-        )
-    lines += summary["notes"]
+    lines += ["", *summary["notes"]]
+    low, high = summary["wrong_share_interval"]
     lines.append(
         f"Flagged {summary['flagged']:,} of {summary['rows']:,} rows; an estimated "
-        f"{summary['wrong_share']:.1%} of the labels are wrong. Wrote {summary['out']}."
+        f"{summary['wrong_share']:.1%} of the labels are wrong (plausibly {low:.1%} to {high:.1%}). "
+        f"Wrote {summary['out']}."
     )
     return "\n".join(lines)

@@ -1,13 +1,13 @@
 """A user's table as the ordinary hyper-cleaning task. Every command imports this: keep pandas out."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bisweep.labels.options import ABSENT_CHOICES, ReadingOptions
+from bisweep.labels.options import ABSENT_CHOICES, COLUMN_OPTIONS, ReadingOptions
 from bisweep.methods import UsageError, setting
 from bisweep.tasks import TASKS
 from bisweep.tasks.cache import checksum
@@ -24,11 +24,6 @@ def deal(labels: Tensor, parts: int, seed: int) -> list[Tensor]:
 
 def _take(split: Split, rows: Tensor) -> Split:
     return Split(split.features[rows], split.labels[rows])
-
-
-def make_splits(doubtful: Split, trusted: Split, classes: int, seed: int) -> Splits:
-    first, second = (_take(trusted, rows) for rows in deal(trusted.labels, 2, seed))
-    return Splits(doubtful, first, second, classes)
 
 
 @dataclass(frozen=True)
@@ -62,13 +57,16 @@ class CleaningTable(CleaningTask):
 
     #: Filled by `prepare`. It travels with the task, since workers need not see the files.
     _rows: _Rows | None = field(default=None, repr=False)
+    _: KW_ONLY
+    text: str = setting("", "columns to read as text, joined by commas; other text is left out")
 
     def prepare(self) -> str:
         return self._loaded().checksum
 
     def splits(self, seed: int) -> Splits:
         rows = self._loaded()
-        return make_splits(rows.doubtful, rows.validation, rows.classes, seed)
+        first, second = (_take(rows.validation, part) for part in deal(rows.validation.labels, 2, seed))
+        return Splits(rows.doubtful, first, second, rows.classes)
 
     def test_split(self) -> Split:
         return self._loaded().test
@@ -89,19 +87,22 @@ class CleaningTable(CleaningTask):
         if unset:
             raise UsageError(f"{self.name} needs {' and '.join(unset)}")
         values = {each.name: getattr(self, each.name) for each in fields(ReadingOptions)}
-        for name in ("exclude", "categorical", "numeric"):
+        for name in COLUMN_OPTIONS:
             values[name] = [values[name]] if values[name] else []
         values["missing"] = self.missing.split(",")
         options = ReadingOptions(**values)
         try:
             tables = read_tables(Path(self.file), Path(self.trusted), self.label, options)
-            data = encode(*tables, self.label, options)
+            data = encode(*tables, self.label, options, old=True)
         except UsageError as error:
             hint = " (Here an option such as --skip-rows N is --set task.skip_rows=N.)"
             raise UsageError(f"{error}{hint if '--' in str(error) else ''}") from error
 
-        doubtful = Split(*map(torch.from_numpy, (data.features[data.in_doubt], data.labels_in_doubt)))
-        trusted = Split(*map(torch.from_numpy, (data.trusted_features, data.classes.trusted)))
+        features, given, truth = map(
+            torch.from_numpy, (data.features, data.classes.given, data.classes.trusted)
+        )
+        doubtful = Split(features[data.in_doubt], given[data.in_doubt])
+        trusted = Split(features[len(given) :], truth)
         first, second, test = deal(trusted.labels, 3, seed=0)
         parts = (doubtful, _take(trusted, torch.cat([first, second])), _take(trusted, test))
         digest = checksum(*(tensor for part in parts for tensor in (part.features, part.labels)))

@@ -55,9 +55,9 @@ def word(value: object, exact: bool = False) -> str:
     return whole[1] if whole else text
 
 
-def words(values: pa.Array, exact: bool = False) -> np.ndarray:
-    levels, index = distinct(values)
-    return np.array([word(level, exact) for level in levels], dtype=object)[index]
+def words(parts: Iterable[pa.Array]) -> np.ndarray:
+    encoded = map(distinct, parts)
+    return np.concatenate([np.array([*map(word, levels)], dtype=object)[index] for levels, index in encoded])
 
 
 def _split_unit(text: str) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,8 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)|^(idx|index|key|row|nr|no\.?|#|unnamed: \d+))$|[a-z]I[dD]$"
 )
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+#: A space, or a character outside ASCII, since some scripts have no spaces.
+_PROSE = re.compile(r"[^!-~]")
 _ISO_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d([t ].*)?")
 _OTHER_DATE = re.compile(r"\d\d?([-/.]\d\d?[-/.]|[ -][a-z]{3,9}[ -])\d{2,4}( .*)?")
 
@@ -31,7 +33,7 @@ class Column:
     """What became of one column."""
 
     name: str
-    #: "number", "category", "embedding", "date", "identifier" or "left out". The last two are not used.
+    #: "number", "category", "text", "embedding", "date", "identifier" or "left out". The last two are unused.
     use: str
     detail: str = ""
     filled: int = 0
@@ -41,9 +43,9 @@ Encoded = tuple[Column, np.ndarray | None]
 
 
 def encode_column(
-    tables: Sequence[InputTable], key: str, marks: Sequence[str], missing: frozenset[str], forced: str = ""
+    tables: Sequence[InputTable], key: str, marks: list[str], missing: frozenset[str], forced: str, old: bool
 ) -> Encoded:
-    """The column's features for the rows of all tables. `forced` is "numeric", "categorical" or empty."""
+    """The column's features for the rows of all tables. `forced` is the option that names it, if any."""
     name, parts = tables[0].name(key), [table.column(key) for table in tables]
     lists = [vectors(part) for part in parts]
     if all(each is not None for each in lists):
@@ -54,25 +56,30 @@ def encode_column(
         if not (is_text(part) or pa.types.is_primitive(part.type) or pa.types.is_decimal(part.type)):
             return Column(name, "left out", f"values of type {part.type}"), None
     named_as_id = not forced and bool(_ID_NAME.search(name) or _PANDAS_INDEX.fullmatch(name))
-    if forced == "categorical" or named_as_id or any(pa.types.is_boolean(part.type) for part in parts):
-        return _categories(name, parts, named_as_id, bool(forced))
+    is_boolean = any(pa.types.is_boolean(part.type) for part in parts)
+    if forced in ("categorical", "text") or named_as_id or is_boolean:
+        return _words(name, parts, forced, as_id=named_as_id)
 
     floats, bad, units = zip(*map(numbers, parts, marks, [missing] * len(parts)), strict=True)
     values, unreadable, unit = np.concatenate(floats), np.concatenate(bad), max(units)
     present = ~np.isnan(values)
-    if unreadable.any() or unit:
-        texts = np.concatenate([words(part) for part in parts])
-        is_few = len(set(texts)) <= FEW_VALUES
-        if not forced and (is_few or present.sum() < unreadable.sum()):
-            return _categories(name, parts)
+    if not forced and present.sum() < unreadable.sum():
+        return _words(name, parts, finds_text=not old)
+    is_few = not forced and (unreadable.any() or unit) and len(set(words(parts))) <= FEW_VALUES
     if unreadable.any():
         table, cells, flags = next(each for each in zip(tables, parts, bad, strict=True) if each[2].any())
-        row = int(flags.argmax())
+        where, value = table.where(int(flags.argmax())), some([cells[flags.argmax()].as_py()])
+        # A word that stands once in a file is a stray, however few the numbers are.
+        if is_few and (old or max(map(np.sum, bad)) > 1):
+            column, block = _words(name, parts)
+            return replace(column, detail=f"{column.detail}; {value} in {where}, is no number"), block
         raise UsageError(
-            f"{table.where(row)}: column {name!r} holds numbers, but {some([cells[row].as_py()])} is not "
-            f"one like the others ({unreadable.sum()} such cell(s)). Correct it (a row of units must go), or "
-            "pass --missing VALUE, --decimal MARK, --categorical COLUMN or --exclude COLUMN."
+            f"{where}: column {name!r} holds numbers, but {value} is not one like the others "
+            f"({unreadable.sum()} such cell(s)). Correct it (a row of units must go), or pass "
+            "--missing VALUE, --decimal MARK, --categorical COLUMN or --exclude COLUMN."
         )
+    if is_few:
+        return _words(name, parts)
     if len(set(units) - {""}) > 1:
         raise UsageError(
             f"column {name!r} is in {some(units)}: one unit in each file. Convert or --exclude it."
@@ -81,7 +88,7 @@ def encode_column(
         if _counts_rows(floats[0]):
             return Column(name, "identifier", "it numbers the rows"), None
         if any(is_text(part) and _has_leading_zeros(part) for part in parts):
-            return _categories(name, parts)
+            return _words(name, parts)
     return _number(name, values, "number", f"in {unit}" if unit else "")
 
 
@@ -112,13 +119,17 @@ def _number(name: str, values: np.ndarray, use: str, detail: str = "") -> Encode
     return Column(name, use, detail, int(absent.sum())), np.stack(features, axis=1).astype(np.float32)
 
 
-def _categories(name: str, parts: Sequence[pa.Array], as_id: bool = False, forced: bool = False) -> Encoded:
-    texts = np.concatenate([words(part) for part in parts])
+def _words(
+    name: str, parts: Sequence[pa.Array], forced: str = "", as_id: bool = False, finds_text: bool = False
+) -> Encoded:
+    texts = words(parts)
     index, levels = pd.factorize(texts, sort=True)
     counts, named = np.bincount(index), [level for level in levels if level]
     filled = int((texts == "").sum())
     if len(levels) == 1:
         return Column(name, "left out", "one value only" if named else "no values"), None
+    if forced == "text":
+        return Column(name, "text"), None
     if not forced:
         if sum(bool(_ISO_DATE.fullmatch(level)) for level in named) > 0.9 * len(named):
             times = pd.to_datetime(pd.Series(levels).str.upper(), format="ISO8601", utc=True, errors="coerce")
@@ -127,9 +138,13 @@ def _categories(name: str, parts: Sequence[pa.Array], as_id: bool = False, force
             return Column(name, "left out", "dates, but not written as 2024-01-31"), None
         own = texts[: len(parts[0])]
         own = own[own != ""]
-        if len(set(own)) > max(len(own) / (10 if as_id else 2), FEW_VALUES):
+        is_key = len(set(own)) > max(len(own) / (10 if as_id else 2), FEW_VALUES)
+        is_prose = finds_text and sum(bool(_PROSE.search(level)) for level in named) > len(named) / 2
+        if is_prose and (is_key or len(named) > MOST_CATEGORIES):
+            return Column(name, "text"), None
+        if is_key:
             detail = f"{len(named):,} distinct values, such as {some(named[:1])}"
-            return Column(name, "identifier", detail if as_id else f"a key or free text: {detail}"), None
+            return Column(name, "identifier", detail if as_id else f"{detail}; --text keeps it"), None
     kept = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
     detail = f"{len(named):,} values" + (
         f", the commonest {len(kept)} used" if len(kept) < len(levels) else ""

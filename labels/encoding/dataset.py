@@ -10,13 +10,15 @@ from bisweep.errors import UsageError
 from bisweep.labels.encoding.cells import MISSING, decimal_mark, word, words
 from bisweep.labels.encoding.classes import Classes, read_classes
 from bisweep.labels.encoding.columns import Column, encode_column
-from bisweep.labels.options import MARK_NAMES, MAX_CELLS, MAX_FEATURES, ReadingOptions
+from bisweep.labels.encoding.text import text_features
+from bisweep.labels.options import COLUMN_OPTIONS, MARK_NAMES, MAX_CELLS, MAX_FEATURES, ReadingOptions
 from bisweep.labels.reading.table import InputTable, no_such_column, some
 
 FEWEST_ROWS = 10
 FEWEST_TRUSTED_ROWS = 6
 #: With more columns than this, a second feature for each to mark its missing cells is not worth the room.
 MOST_GAP_MARKERS = 200
+FEWEST_TEXT_FEATURES = 16
 
 
 @dataclass(frozen=True)
@@ -24,26 +26,23 @@ class Dataset:
     #: Centred. The doubtful table's rows, and then the trusted table's.
     features: np.ndarray
     classes: Classes
-    #: For each doubtful row, its class if it is among the trusted rows too, else -1.
-    known: np.ndarray
+    #: How many features come before those of text.
+    plain_features: int
+    #: For each doubtful row, its place among the trusted rows if it is there too, else -1.
+    twins: np.ndarray
     columns: Sequence[Column]
     notes: Sequence[str]
 
     @property
-    def trusted_features(self) -> np.ndarray:
-        return self.features[len(self.known) :]
-
-    @property
     def in_doubt(self) -> np.ndarray:
         """The rows to learn from and to judge: those with a label that nothing else settles."""
-        return np.flatnonzero((self.classes.given >= 0) & (self.known < 0))
-
-    @property
-    def labels_in_doubt(self) -> np.ndarray:
-        return self.classes.given[self.in_doubt]
+        return np.flatnonzero((self.classes.given >= 0) & (self.twins < 0))
 
 
-def encode(doubtful: InputTable, trusted: InputTable | None, label: str, options: ReadingOptions) -> Dataset:
+def encode(
+    doubtful: InputTable, trusted: InputTable | None, label: str, options: ReadingOptions, old: bool = False
+) -> Dataset:
+    """`old` is the encoding of 0.1.0, which stored sweeps rest on: text is used only if it is named."""
     tables = [doubtful] if trusted is None else [doubtful, trusted]
     for table, fewest in zip(tables, (FEWEST_ROWS, FEWEST_TRUSTED_ROWS), strict=False):
         if table.key(label) is None:
@@ -56,7 +55,7 @@ def encode(doubtful: InputTable, trusted: InputTable | None, label: str, options
     roles = _roles(tables, label, options)
     keys = _shared_keys(tables, roles)
     classes = read_classes(tables, label, options)
-    with_numbers = [key for key in keys if roles.get(key) != "categorical"]
+    with_numbers = [key for key in keys if roles.get(key) not in ("categorical", "text")]
     marks = [decimal or decimal_mark(table, with_numbers) for table in tables]
     missing = MISSING | {word(text) for text in options.missing}
 
@@ -67,7 +66,7 @@ def encode(doubtful: InputTable, trusted: InputTable | None, label: str, options
     }
     blocks, width = [], 0
     for key in keys:
-        columns[key], block = encode_column(tables, key, marks, missing, roles.get(key, ""))
+        columns[key], block = encode_column(tables, key, marks, missing, roles.get(key, ""), old)
         if block is not None and key not in roles and _copies_label(block, classes.given):
             detail = "it repeats the label (--categorical keeps it)"
             columns[key], block = Column(doubtful.name(key), "left out", detail), None
@@ -77,21 +76,24 @@ def encode(doubtful: InputTable, trusted: InputTable | None, label: str, options
             blocks.append(block)
             width += block.shape[1]
             _check_width(len(block), width)
+    if texts := [_words(tables, key) for key in keys if columns[key].use == "text"]:
+        room = max(MAX_CELLS // len(texts[0]) - width, FEWEST_TEXT_FEATURES)
+        blocks.append(text_features(texts, room))
     report = [columns[key] for key in doubtful.places if key in columns]
     if not blocks:
         reasons = "; ".join(f"{column.name!r}: {column.detail}" for column in report[:8])
         raise UsageError(
             f"{doubtful.source} has no column to learn from ({reasons or 'only the label'}). "
-            "--numeric and --categorical keep a column; text needs an embedding."
+            "--numeric, --categorical and --text keep a column."
         )
     features = np.ascontiguousarray(np.concatenate([block.T for block in blocks]).T)
     identifiers = [key for key in keys if columns[key].use == "identifier"]
-    known = _known_classes(tables, features, identifiers, classes)
+    twins = _twins(tables, features, identifiers, classes)
     features -= features.mean(axis=0, dtype=float)
     notes = [note for table in tables for note in table.notes] + list(classes.notes)
-    if (known >= 0).any():
-        notes.append(f"{(known >= 0).sum():,} row(s) are among the trusted rows too, which settle them.")
-    dataset = Dataset(features, classes, known, report, notes)
+    if (twins >= 0).any():
+        notes.append(f"{(twins >= 0).sum():,} row(s) are among the trusted rows too, which settle them.")
+    dataset = Dataset(features, classes, width, twins, report, notes)
     if len(dataset.in_doubt) < FEWEST_ROWS:
         raise UsageError(
             f"{doubtful.source} has {len(dataset.in_doubt)} labelled row(s) that are not among the "
@@ -103,7 +105,7 @@ def encode(doubtful: InputTable, trusted: InputTable | None, label: str, options
 def _roles(tables: Sequence[InputTable], label: str, options: ReadingOptions) -> dict[str, str]:
     """The option that names each column, by key."""
     roles = {str(table.key(label)): "label" for table in tables}
-    for role in ("exclude", "categorical", "numeric"):
+    for role in COLUMN_OPTIONS:
         for text in getattr(options, role):
             is_one_name = any(table.key(text) for table in tables)
             for name in [text] if is_one_name else text.split(","):
@@ -122,8 +124,9 @@ def _shared_keys(tables: Sequence[InputTable], roles: dict[str, str]) -> list[st
     shared = set.intersection(*keys)
     differences = []
     for table, own in zip(tables, keys, strict=True):
-        # A trailing delimiter makes an empty column, and pandas stores its index as one.
-        extra = [key for key in own - shared if "index level" not in key and _has_values(table, key)]
+        # A trailing delimiter makes an empty column, and pandas stores its index as a nameless one.
+        named = [key for key in own - shared if not key.startswith(("index level", "unnamed: 0"))]
+        extra = [key for key in named if any(map(word, table.column(key).to_pylist()))]
         if extra:
             differences.append(f"only {table.source} has {some(sorted(map(table.name, extra)))}")
     if differences:
@@ -134,8 +137,8 @@ def _shared_keys(tables: Sequence[InputTable], roles: dict[str, str]) -> list[st
     return sorted(shared)
 
 
-def _has_values(table: InputTable, key: str) -> bool:
-    return any(word(value) for value in table.column(key).to_pylist())
+def _words(tables: Sequence[InputTable], key: str) -> np.ndarray:
+    return words(table.column(key) for table in tables)
 
 
 def _check_width(rows: int, width: int) -> None:
@@ -157,20 +160,20 @@ def _copies_label(block: np.ndarray, given: np.ndarray) -> bool:
     return len(pd.unique(values)) == len(pd.unique(labels)) == len(pd.unique(values + labels.astype("u8")))
 
 
-def _known_classes(
+def _twins(
     tables: Sequence[InputTable], features: np.ndarray, identifiers: Sequence[str], classes: Classes
 ) -> np.ndarray:
     rows = len(tables[0])
     if len(tables) == 1:
         return np.full(rows, -1)
     marks = {"": _row_hashes(features)}
-    marks |= {key: np.concatenate([words(table.column(key)) for table in tables]) for key in identifiers}
+    marks |= {key: _words(tables, key) for key in identifiers}
     # Two files may number their rows apart; identifiers are needed only where features repeat.
     for frame in (pd.DataFrame({"": marks[""]}), pd.DataFrame(marks)):
         prints = pd.util.hash_pandas_object(frame, index=False).to_numpy()
         if len(pd.unique(prints[:rows])) >= 0.98 * rows:
-            verdicts = pd.Series(classes.trusted).groupby(prints[rows:]).agg(["min", "max"])
-            agreed = verdicts["min"][verdicts["min"] == verdicts["max"]]
+            verdicts = pd.Series(classes.trusted).groupby(prints[rows:]).agg(["idxmin", "nunique"])
+            agreed = verdicts["idxmin"][verdicts["nunique"] == 1]
             return agreed.reindex(prints[:rows], fill_value=-1).to_numpy()
     # Where rows repeat by chance, an equal row is not the same row.
     return np.full(rows, -1)

@@ -1,65 +1,99 @@
-"""Each row's probable true class, from the sweep, held-out models and the noise model together."""
+"""Each row's probable true class, and how far the trusted rows bear it out."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from bisweep.labels.scoring.models import FOREST_FEATURES, Forest, Model, Ridge, compress, kernel_features
+from bisweep.labels.encoding.dataset import Dataset
+from bisweep.labels.scoring.challenge import challenge, error_rate
+from bisweep.labels.scoring.copies import originals
+from bisweep.labels.scoring.models import Forest, Ridge, compress, kernel_features
 from bisweep.labels.scoring.noise import NoiseModel
-from bisweep.labels.scoring.sweep import Winner, sweep
-from bisweep.labels.task import make_splits
-from bisweep.tasks.cleaning.data import Split
 
-ROUNDS = 2
+#: Trees earn their time on ordinary columns, not on pixels, embeddings or text.
+FOREST_FEATURES = 200
+#: Evidence in nats. Chance gives about 5% of tables a hint, and 1% a proof.
+HINT, PROOF = 1.4, 2.7
+#: Many trusted rows prove even a trifle, so there is a least evidence for each, and a least missed share.
+LEAST_PER_ROW, LEAST_SHARE = 0.015, 0.05
 
 
 @dataclass(frozen=True)
 class Verdict:
-    #: `[n, classes]`, for the doubtful rows: P(true class | features, given label).
+    #: `[n, classes]`, for the doubtful table: P(true class | features, given label).
     posterior: Tensor
+    share: float
+    interval: tuple[float, float]
+    systematic: bool
     #: The share of trusted rows, or of doubtful ones if there are none, whose label the models predict.
     accuracy: float
-    winner: Winner | None
 
 
-def judge(
-    features: Tensor, labels: Tensor, trusted: Tensor, classes: int, seed: int, say: Callable[[str], None]
-) -> Verdict:
-    """`labels` is -1 where there is none; such rows get a posterior from their features alone."""
-    doubtful = ~trusted & (labels >= 0)
-    labelled = labels >= 0
-    compact = compress(features, seed)
+def judge(data: Dataset, seed: int) -> Verdict:
+    """A row with no label gets a posterior from its features alone."""
+    features, classes = torch.from_numpy(data.features), len(data.classes.names)
+    given, truth, twins = map(torch.tensor, (data.classes.given, data.classes.trusted, data.twins))
+    compact, count, paired = compress(features, seed), len(given), twins >= 0
+
+    # The models see a row once, however often it stands. One that is in both tables counts as trusted.
+    of_trusted = originals(compact[count:], truth, seed) + count
+    of_doubtful = originals(compact[:count], given, seed).index_put_((paired,), of_trusted[twins[paired]])
+    seen, place = torch.cat([of_doubtful, of_trusted]).unique(return_inverse=True)
+    compact, labels, trusted, place = (
+        compact[seen],
+        torch.cat([given, truth])[seen],
+        seen >= count,
+        place[:count],
+    )
+    models: list[Ridge | Forest] = [Ridge(kernel_features(compact, seed)), Ridge(compact)]
+    if 0 < data.plain_features <= FOREST_FEATURES:
+        models.append(Forest(features[seen, : data.plain_features], seed))
     targets = one_hot(labels.clamp(min=0), classes).float()
-    targets[~labelled] = targets[labelled].mean(dim=0)
+    targets[labels < 0] = targets[labels >= 0].mean(dim=0)
 
-    winner = None
-    if len(labels[trusted].unique()) == classes:
-        say("Sweeping the hyper-cleaning task")
-        unsure, sure = (Split(compact[rows], labels[rows]) for rows in (doubtful, trusted))
-        splits = make_splits(unsure, sure, classes, seed)
-        winner = sweep(splits, seed)
-        # The winner has fitted validation 1, so only validation 2 can say how far to trust it.
-        seen = (splits.train, splits.validation2)
-        logits = torch.cat([winner.model(part.features) for part in seen]).log_softmax(dim=1)[..., None]
-        logits = logits - logits.mean(dim=1, keepdim=True)
-        given = splits.train.labels
-        is_second = torch.arange(len(logits)) >= len(given)
-        noise = NoiseModel(logits, torch.cat([part.labels for part in seen]), is_second, seed)
-        targets[doubtful] = noise.posterior(logits[~is_second], given).float()
+    def fit(scores: list[Tensor]) -> NoiseModel:
+        return NoiseModel(torch.stack(scores, dim=2), labels, trusted, seed)
 
-    say("Scoring each row with models that have not seen its label")
-    models: list[Model] = [Ridge(compact.clone()), Ridge(kernel_features(compact, seed))]
-    if features.shape[1] <= FOREST_FEATURES:
-        models.append(Forest(features, seed))
-    for _ in range(ROUNDS):
-        scores = torch.stack([model.held_out(targets) for model in models], dim=2)
-        noise = NoiseModel(scores[labelled], labels[labelled], trusted[labelled], seed)
-        posterior = noise.prior(scores).double()
-        checked = trusted if trusted.any() else doubtful
-        accuracy = float((posterior[checked].argmax(dim=1) == labels[checked]).float().mean())
-        posterior[doubtful] = noise.posterior(scores[doubtful], labels[doubtful])
-        targets[~trusted] = posterior[~trusted].float()
-    return Verdict(posterior[~trusted], accuracy, winner)
+    def of_table(posterior: Tensor) -> Tensor:
+        return torch.where(trusted[:, None], targets, posterior)[place]
+
+    def share(posterior: Tensor) -> float:
+        return 1 - float(of_table(posterior)[given >= 0, given[given >= 0]].mean())
+
+    own = [model.taught_by(trusted, targets[trusted]) for model in models if data.classes.all_trusted]
+    noise = fit([model.held_out(targets) for model in models] + own)
+    targets[~trusted] = noise.posterior(labels)[~trusted].float()
+    noise = fit([model.held_out(targets) for model in models])
+    prior, posterior = noise.prior(as_trusted=True), noise.posterior(labels)
+    shares, systematic = [share(posterior)], False
+    if own:
+        test = challenge(prior, torch.stack(own, dim=2), trusted, labels[trusted])
+        if test.surer > HINT:
+            noise.sharpen(test.power)
+            posterior = noise.posterior(labels)
+        # Where a row has both labels, see whether the given one tells as much as the model holds.
+        rows = place[paired]
+        told = noise.posterior(torch.full_like(labels, -1).index_put_((rows,), given[paired]))
+        evidence = test.different + float((noise.prior() / (told + 1e-3))[rows, labels[rows]].log().sum())
+        evidence /= max(LEAST_PER_ROW * int(trusted.sum()) / PROOF, 1)
+        # A model that misses few trusted rows, yet disputes many labels, shows that many are wrong.
+        guesses = test.corrected.argmax(dim=1)
+        error, deviation = error_rate(guesses[trusted], labels[trusted], posterior.mean(dim=0))
+        disputed = float((guesses[place] != given)[given >= 0].float().mean())
+        missed = disputed - error - share(posterior) * (1 - error)
+        if missed > LEAST_SHARE:
+            evidence = max(evidence, missed**2 / (deviation**2 + disputed * (1 - disputed) / count) / 2)
+        shares += [share(test.corrected)] * (evidence > HINT)
+        if systematic := evidence > PROOF:
+            # Rows cannot show how much the labels still know: as much as if slips were random, or nothing.
+            cautious, prior = fit(own).posterior(labels), test.corrected
+            shares[0], posterior = share(cautious), 0.25 * cautious + 0.75 * prior
+
+    checked = trusted if trusted.any() else labels >= 0
+    guesses, shares = prior[checked].argmax(dim=1), [*shares, share(posterior)]
+    margin = 1.96 * error_rate(guesses, labels[checked], posterior.mean(dim=0))[1]
+    interval = max(min(shares) - margin, 0.0), min(max(shares) + margin, 1.0)
+    accuracy = float((guesses == labels[checked]).float().mean())
+    return Verdict(of_table(posterior), shares[-1], interval, systematic, accuracy)

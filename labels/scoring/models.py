@@ -1,25 +1,16 @@
 """Models that score each row's classes without that row's own label, at the cost of one fit."""
 
-from typing import Protocol
-
 import numpy as np
 import torch
 from sklearn.ensemble import ExtraTreesRegressor
 from torch import Tensor
 
-MOST_DIRECTIONS = 256
+MOST_DIRECTIONS = 512
 MOST_LANDMARKS = 1200
 #: Rows times landmarks: this bounds the kernel model's memory.
 KERNEL_CELLS = 120_000_000
 SAMPLE_ROWS = 10_000
-#: Trees earn their time on ordinary tables, not on pixels or embeddings.
-FOREST_FEATURES = 200
 FOREST_TREES = 100
-
-
-class Model(Protocol):
-    def held_out(self, targets: Tensor) -> Tensor:
-        """`[n, classes]` scores, where row i's come from a fit to every target but row i's."""
 
 
 def sample(rows: int, most: int, seed: int) -> Tensor:
@@ -35,37 +26,6 @@ def compress(features: Tensor, seed: int) -> Tensor:
     for _ in range(3):
         basis = torch.linalg.qr(some.T @ (some @ basis)).Q
     return features @ basis
-
-
-class Ridge:
-    """Ridge regression, with its exact leave-one-out predictions and the penalty that they favour."""
-
-    def __init__(self, features: Tensor) -> None:
-        """Takes `features` over, to save a copy."""
-        features -= features.mean(dim=0)
-        variances, axes = torch.linalg.eigh((features.T @ features).double())
-        for rows in features.split(SAMPLE_ROWS):
-            rows.copy_(rows @ axes.float())
-        self.components = features
-        penalties = variances[-1].clamp(min=1e-12) * torch.logspace(-5, 0, 11)
-        #: `[components, penalties]`
-        self.gains = (1 / (variances.clamp(min=0)[:, None] + penalties)).float()
-        leverages = torch.cat([rows.square() @ self.gains for rows in features.split(SAMPLE_ROWS)])
-        self.leverages = (leverages + 1 / len(features)).clamp(max=1 - 1e-4)
-
-    def held_out(self, targets: Tensor) -> Tensor:
-        centred = targets - targets.mean(dim=0)
-        moments = self.components.T @ centred
-
-        def misses(penalty: int, rows: slice) -> Tensor:
-            fitted = self.components[rows] @ (self.gains[:, penalty, None] * moments)
-            return (centred[rows] - fitted) / (1 - self.leverages[rows, penalty, None])
-
-        some = slice(None, None, -(-len(targets) // SAMPLE_ROWS))
-        best = min(
-            range(self.gains.shape[1]), key=lambda penalty: float(misses(penalty, some).square().sum())
-        )
-        return targets - misses(best, slice(None))
 
 
 def kernel_features(features: Tensor, seed: int) -> Tensor:
@@ -85,13 +45,60 @@ def kernel_features(features: Tensor, seed: int) -> Tensor:
     return result
 
 
+class Ridge:
+    """Ridge regression, with its exact leave-one-out predictions and the penalty that they favour."""
+
+    def __init__(self, features: Tensor) -> None:
+        """Takes `features` over, to save a copy."""
+        self.centre = features.mean(dim=0)
+        features -= self.centre
+        variances, axes = torch.linalg.eigh((features.T @ features).double())
+        self.components, self.axes = features, axes.float()
+        for rows in features.split(SAMPLE_ROWS):
+            rows.copy_(rows @ self.axes)
+        penalties = variances[-1].clamp(min=1e-12) * torch.logspace(-5, 0, 11)
+        gains = (1 / (variances.clamp(min=0)[:, None] + penalties)).float()
+        leverages = torch.cat([rows.square() @ gains for rows in features.split(SAMPLE_ROWS)])
+        leverages = (leverages + 1 / len(features)).clamp(max=1 - 1e-4)
+        # Where a fit all but passes through every row, rounding lets a row's own label into its score.
+        usable = leverages.median(dim=0).values <= leverages[:, -1].median().clamp(min=0.999)
+        #: `[components, penalties]` and `[rows, penalties]`
+        self.gains, self.leverages = gains[:, usable], leverages[:, usable]
+
+    def held_out(self, targets: Tensor) -> Tensor:
+        """`[n, classes]` scores, where row i's come from a fit to every target but row i's."""
+        return self._fit(targets)[0]
+
+    def taught_by(self, rows: Tensor, targets: Tensor) -> Tensor:
+        """Every row's scores, from the `targets` of the masked `rows` alone. Their own are held out."""
+        small = Ridge(self.components[rows])
+        held_out, weights = small._fit(targets)
+        scores = self.components @ weights + targets.mean(dim=0) - small.centre @ weights
+        return scores.index_put_((rows,), held_out)
+
+    def _fit(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        centred = targets - targets.mean(dim=0)
+        weights = self.gains.T[:, :, None] * (self.components.T @ centred)
+
+        def misses(penalty: int, rows: slice) -> Tensor:
+            fitted = self.components[rows] @ weights[penalty]
+            return (centred[rows] - fitted) / (1 - self.leverages[rows, penalty, None])
+
+        some = slice(None, None, -(-len(targets) // SAMPLE_ROWS))
+        best = min(range(len(weights)), key=lambda penalty: float(misses(penalty, some).square().sum()))
+        return targets - misses(best, slice(None)), self.axes @ weights[best]
+
+
 class Forest:
     """Randomised trees, scored out of bag. They cope with thresholds, skew and useless columns."""
 
     def __init__(self, features: Tensor, seed: int) -> None:
-        self.features, self.seed = features.numpy(), seed
+        self.features, self.seed = features, seed
 
     def held_out(self, targets: Tensor) -> Tensor:
+        return self.taught_by(torch.ones(len(targets), dtype=torch.bool), targets)
+
+    def taught_by(self, rows: Tensor, targets: Tensor) -> Tensor:
         forest = ExtraTreesRegressor(
             FOREST_TREES,
             min_samples_leaf=3,
@@ -100,6 +107,9 @@ class Forest:
             max_samples=min(len(targets), SAMPLE_ROWS),
             oob_score=lambda truth, predicted: 0.0,
             random_state=self.seed,
-        )
-        forest.fit(self.features, targets.numpy())
-        return torch.from_numpy(forest.oob_prediction_.astype(np.float32))
+        ).fit(self.features[rows].numpy(), targets.numpy())
+        scores = np.empty((len(rows), targets.shape[1]), dtype=np.float32)
+        scores[rows.numpy()] = forest.oob_prediction_
+        if not rows.all():
+            scores[~rows.numpy()] = forest.predict(self.features[~rows].numpy())
+        return torch.from_numpy(scores)

@@ -32,7 +32,7 @@ def test_it_finds_labels_moved_to_the_next_class(rate, with_trusted, digits):
 
 def test_clean_labels_are_left_alone_in_a_wide_table(digits):
     pixels, truth, trusted, trusted_labels = digits
-    wide, trusted = (torch.tensor(rows).reshape(-1, 8, 8).repeat(1, 2, 3) for rows in (pixels, trusted))
+    wide, trusted = (torch.tensor(rows).reshape(-1, 8, 8).repeat(1, 3, 3) for rows in (pixels, trusted))
     assert clean(wide, torch.tensor(truth), trusted, trusted_labels).flagged.mean() < 0.01
 
 
@@ -71,7 +71,7 @@ def test_empty_labels_and_slips_are_flagged_with_a_suggestion(doubtful, trusted,
 def test_a_class_can_be_kept_without_trusted_rows(doubtful, trusted, truth):
     findings = clean(doubtful, "kind", trusted[trusted["kind"] != "plum"], absent_classes="keep")
     assert findings.suggested_label.tolist() == truth.tolist()
-    assert findings.sweep is None and "weaker for that class" in findings.notes[-1]
+    assert "weaker for that class" in findings.notes[-1]
 
 
 def test_it_says_when_the_columns_do_not_predict_the_label():
@@ -120,4 +120,61 @@ def test_the_noise_model_recovers_a_known_transition_and_is_calibrated():
     noise = NoiseModel(scores, torch.where(trusted, truth, given), trusted, seed=0)
     torch.testing.assert_close(noise.transition(), transition, atol=0.03, rtol=0)
     exact = logits.softmax(dim=1) * transition.T[given]
-    assert (noise.posterior(scores, given) - exact / exact.sum(dim=1, keepdim=True)).abs().mean() < 0.02
+    assert (noise.posterior(given) - exact / exact.sum(dim=1, keepdim=True)).abs().mean() < 0.02
+
+
+def blobs(rows, apart, seed=0):
+    random = np.random.default_rng(seed)
+    truth = random.integers(3, size=rows)
+    return random.normal(size=(rows, 4)) + apart * np.eye(4)[truth], truth
+
+
+@pytest.mark.parametrize("in_table", [False, True])
+def test_trusted_rows_overrule_a_rule_that_the_other_labels_teach(in_table):
+    points, truth = blobs(600, apart=3)
+    given = np.where(points[:, 3] > 0.3, 0, truth)
+    rows = slice(None if in_table else 100, None)
+    wrong = (given != truth)[rows]
+    findings = clean(points[rows], given[rows], points[:100], truth[:100])
+    assert findings.systematic and "mistakes are systematic" in findings.notes[-1]
+    assert f1_score(wrong, findings.flagged) > 0.85
+    assert findings.wrong_share == pytest.approx(wrong.mean(), abs=0.05)
+    low, high = findings.wrong_share_interval
+    assert 0.1 < low < wrong.mean() < high < 0.4
+
+
+def test_with_no_trusted_rows_it_says_that_it_cannot_see_such_a_rule():
+    points, truth = blobs(300, apart=3)
+    findings = clean(points, np.where(points[:, 3] > 0.3, 0, truth))
+    assert not findings.systematic and "cannot see systematic mistakes" in findings.notes[0]
+
+
+def test_trusted_rows_with_other_class_shares_are_no_contradiction():
+    points, truth = blobs(1500, apart=2)
+    table = np.flatnonzero((truth == 0) | (np.arange(1500) % 5 == 0))
+    findings = clean(points[table], truth[table], *blobs(150, apart=2, seed=1))
+    assert not findings.systematic and findings.flagged.mean() < 0.01
+
+
+@pytest.mark.parametrize(("copies", "jitter"), [(2, 0), (2, 0.01), (5, 0.01)])
+def test_copies_of_a_row_do_not_vouch_for_its_label(copies, jitter):
+    points, truth = blobs(200, apart=6)
+    wrong = np.arange(200) % 20 == 0
+    points = np.tile(points, (copies, 1)) + jitter * np.random.default_rng(1).normal(size=(200 * copies, 4))
+    findings = clean(points, np.tile((truth + wrong) % 3, copies))
+    assert findings.flagged.tolist() == np.tile(wrong, copies).tolist()
+
+
+def test_one_row_of_a_rare_class_hides_no_mistakes():
+    points, truth = blobs(120, apart=6)
+    wrong = np.arange(120) % 20 == 0
+    findings = clean(np.vstack([points, np.full(4, 9)]), [*(truth + wrong) % 3, 9])
+    assert findings.flagged[:120].tolist() == wrong.tolist()
+
+
+def test_text_is_learnt_from(doubtful, truth):
+    random = np.random.default_rng(0)
+    traits = {"apple": ["crisp", "cider"], "pear": ["grainy", "perry"], "plum": ["stone", "prune"]}
+    remarks = [f"lot {random.integers(10**4)} is {random.choice(traits[kind])}" for kind in truth]
+    findings = clean(doubtful[["kind"]].assign(remark=remarks), "kind")
+    assert findings.columns[0].use == "text" and findings.suggested_label.tolist() == truth.tolist()

@@ -43,7 +43,7 @@ SAME = {
     "label spellings": lambda f: text(f).replace("pear", " PEAR ", 5).replace("plum", "Plum.", 2),
     "id": lambda f: text(f.assign(customerId=np.arange(len(f)) * 7919)),
     "row numbers": lambda f: f.to_csv(),
-    "free text": lambda f: text(f.assign(note=[f'line one\n"{row}", two' for row in f.index])),
+    "long key": lambda f: text(f.assign(noteId=[f'line one\n"{row}", two' for row in f.index])),
     "copy of the label": lambda f: text(f.assign(code=pd.factorize(f["kind"])[0])),
     "trailing delimiter": lambda f: text(f).replace("\n", ",\n").replace(",\n", "\n", 1),
 }
@@ -60,7 +60,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(form, read, doubtful):
 def test_a_file_parsed_in_parts_loses_no_row(read, doubtful, monkeypatch):
     expected = read(doubtful).features
     monkeypatch.setattr(delimited, "PART_BYTES", 500)
-    np.testing.assert_array_equal(read(SAME["free text"](doubtful)).features, expected)
+    np.testing.assert_array_equal(read(SAME["long key"](doubtful)).features, expected)
 
 
 def test_parquet_reads_like_csv(read, doubtful, trusted):
@@ -187,7 +187,7 @@ def test_each_file_has_its_own_delimiter_and_decimal_mark(read, doubtful, truste
 
 
 def test_rows_equal_by_chance_are_not_taken_for_trusted_rows(read, doubtful, trusted):
-    assert (read(doubtful, trusted, exclude=["weight", "price"]).known == -1).all()
+    assert (read(doubtful, trusted, exclude=["weight", "price"]).twins == -1).all()
 
 
 @pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
@@ -200,3 +200,27 @@ def test_a_table_past_the_limit_is_refused_before_it_is_parsed(name, read, doubt
     monkeypatch.setattr(files, "MAX_BYTES", 100)
     with pytest.raises(UsageError, match=r"too large: [\d,]+ bytes"):
         read(doubtful, name=name)
+
+
+def test_an_index_that_only_one_file_has_is_left_out(read, doubtful, trusted):
+    np.testing.assert_array_equal(read(doubtful.to_csv(), trusted).features, read(doubtful, trusted).features)
+
+
+def test_a_word_among_few_numbers_is_named_with_its_row(read, doubtful):
+    frame = doubtful[["kind"]].assign(weight=doubtful["weight"].round())
+    with pytest.raises(UsageError, match=r"line 2: column 'weight'.*'kg'.*row of units"):
+        read(with_line(frame, 1, ",kg"))
+    (column,) = read(with_cell(frame, "weight", "heavy", [4, 9])).columns
+    assert column.use == "category" and "'heavy' in" in column.detail and "line 6" in column.detail
+
+
+def test_text_is_told_from_keys_and_categories(read, doubtful):
+    rows = doubtful.index
+    frame = doubtful.assign(
+        remark=[f"lot {row}" for row in rows],
+        chinese=[f"第{row}批" for row in rows],
+        code=[f"A{row}x" for row in rows],
+        path=[f"a/{row}.png" for row in rows],
+    )
+    uses = [column.use for column in read(pd.concat([frame, frame[:9]]), text=["path"]).columns[2:]]
+    assert uses == ["category", "text", "text", "identifier", "text"]

@@ -58,3 +58,11 @@ def test_settings_reach_the_reader(settings):
         CleaningTable(file=settings["file"]).prepare()
     with pytest.raises(UsageError, match=r"no column 'knid'.*task.skip_rows"):
         CleaningTable(**{**settings, "label": "knid"}).prepare()
+
+
+def test_text_changes_the_encoding_only_if_it_is_named(settings, save, doubtful, trusted):
+    plain = CleaningTable(**settings).prepare()
+    for frame, name in ((doubtful, "table.csv"), (trusted, "trusted.csv")):
+        save(frame.assign(remark=[f"lot {row} of {name}" for row in frame.index]), name)
+    assert CleaningTable(**settings).prepare() == plain
+    assert CleaningTable(**settings, text="remark").splits(0).train.features.shape[1] > 100

@@ -91,7 +91,8 @@ def test_run_gives_the_same_trial(release, command, assert_holds):
 def test_clean_keeps_its_keys(release, command):
     flags = ("--label", "kind", "--trusted", "trusted.csv", "--out", "clean.csv", "--json")
     summary, released = command("clean", "doubtful.csv", *flags).json, release.expected("interface")["clean"]
-    assert {key: type(summary.get(key)) for key in released} == {key: type(released[key]) for key in released}
+    released = released | {"sweep": None}  # which 0.1.0 too gave wherever it ran none
+    assert {key: type(summary[key]) for key in released} == {key: type(released[key]) for key in released}
     assert summary["rows"] == released["rows"]
 
 

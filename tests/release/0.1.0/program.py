@@ -330,7 +330,7 @@ assert list(findings.table.columns[-3:]) == ["suspicion", "flagged", "suggested_
 assert findings.suspicion.shape == findings.suggested_label.shape == (60,)
 assert list(findings.by_class.columns) == ["rows", "flagged", "wrong_share"]
 assert len(findings.columns) >= 3 and all(isinstance(note, str) for note in findings.notes)
-assert {"settings", "metrics"} <= findings.sweep.keys()
+assert findings.sweep is None or {"settings", "metrics"} <= findings.sweep.keys()
 
 assert b"sweep" in subprocess.check_output([sys.executable, "-m", "bisweep.orchestrator", "--help"])
 print("Every name works.")
