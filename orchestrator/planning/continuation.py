@@ -6,12 +6,14 @@ It may add grid points, methods, trials or seeds. An edited method's runs are ma
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from bisweep.errors import UsageError
 from bisweep.orchestrator.planning.plan import Plan
 from bisweep.orchestrator.record.fingerprint import Fingerprint, changes
 from bisweep.orchestrator.record.manifest import FORMAT, MANIFEST, Manifest, read_manifest
 from bisweep.orchestrator.record.outline import Code, Group, Outline
+from bisweep.orchestrator.tracking.store import DATABASE
 from bisweep.search_spaces import Axis, Choices, Multiple
 from bisweep.settings import Settings
 
@@ -49,7 +51,11 @@ def continued(folder: Path, asked: Manifest, plan: Plan, keep_results: bool) -> 
     edited = _edited(was, plan) if was.task == now.task else {}
     remade = {} if keep_results else edited
     found, task_changes = _differences(was, plan, ignoring=set(remade)), _task_changes(stored, asked, plan)
-    if stored.tracking_uri != asked.tracking_uri:
+    # Whoever has loaded a model may still have MLFLOW_TRACKING_URI set to the folder's own store.
+    was_in, now_in = (
+        unquote(each.tracking_uri or f"sqlite:///{folder / DATABASE}") for each in (stored, asked)
+    )
+    if was_in != now_in:
         found.append(
             _change(
                 "the MLflow store", *(each.tracking_uri or "the folder's own" for each in (stored, asked))
