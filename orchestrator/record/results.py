@@ -199,4 +199,4 @@ def _unreadable(ledger: Path, problem: str) -> UsageError:
 def mean_and_error(values: Sequence[float]) -> dict[str, Any]:
     """One value has no standard error."""
     error = statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
-    return {"mean": statistics.mean(values), "se": error, "n": len(values)}
+    return {"mean": statistics.fmean(values), "se": error, "n": len(values)}
