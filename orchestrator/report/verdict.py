@@ -127,11 +127,15 @@ def _learning(task: Comparison) -> Iterator[str]:
     if not gaps:
         return
     best, clear = next(iter(gaps)), beyond_noise(gaps)
-    helped = [each for each in gaps if each in clear and favours_first(task, gaps[each])]
-    no_better = [each for each in gaps if not favours_first(task, gaps[each])]
+    shown = {
+        each: [_shown(task, mean_score(task, one)) for one in (task.frozen[each.name], each)] for each in gaps
+    }
+    no_better = [each for each in gaps if not favours_first(task, gaps[each]) or len({*shown[each]}) == 1]
+    helped = [each for each in gaps if each in clear and each not in no_better]
     unclear = [each for each in gaps if each not in (*helped, *no_better)]
-    frozen, learned = (_shown(task, mean_score(task, each)) for each in (task.frozen[best.name], best))
-    yield f"With v frozen, {best.title} scores {frozen} instead of {learned}."
+    frozen, learned = shown[best]
+    change = "all the same" if frozen == learned else f"instead of {learned}"
+    yield f"With v frozen, {best.title} scores {frozen} {change}."
     if helped:
         yield f"Learning v clearly helps {_some(helped, len(gaps))}."
     if unclear:
@@ -206,7 +210,7 @@ def _shown(task: Comparison, value: float | None) -> str:
 
 
 def _with_scores(task: Comparison, standings: Sequence[Standing]) -> str:
-    return _joined([f"{each.title} ({_shown(task, each.value)})" for each in standings])
+    return _joined([f"{each.title} at {_shown(task, each.value)}" for each in standings])
 
 
 def _some(some: Sequence[Contender], of: int) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from PIL import Image
 
@@ -97,16 +98,18 @@ class Canvas:
         if self._legend:
             self._add_legend()
         png, pdf, preview = io.BytesIO(), io.BytesIO(), io.BytesIO()
+        # Laid out once, for both files: with an engine of its own, a figure is drawn twice for each.
+        ConstrainedLayoutEngine(compress=True).execute(self.figure)
+        self.figure.set_layout_engine(None)
         self.figure.savefig(png, format="png", dpi=DOTS_PER_INCH)
-        self.figure.set_layout_engine("none")  # laid out once, for both files
         self.figure.savefig(pdf, format="pdf", dpi=DOTS_PER_INCH, metadata={"CreationDate": None})
         Image.open(png).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(preview, "png")
         return Picture(stem, caption, self.width, pdf.getvalue(), png.getvalue(), preview.getvalue())
 
     def _add_legend(self) -> None:
         """The figure grows by the legend's height, so that the panels keep theirs."""
-        inches_each = 0.42 + 0.056 * max(map(len, self._legend))
-        columns = max(1, min(len(self._legend), int(self.width / inches_each)))
+        inches = [0.42 + 0.056 * len(name) for name in self._legend]
+        columns = len(inches) if sum(inches) <= self.width else max(1, int(self.width / max(inches)))
         blanks = [""] * len(self._legend)
         legend = self.figure.legend(self._legend.values(), blanks, loc="outside lower center", ncols=columns)
         # Set afterwards: some matplotlibs drop a label that starts with an underscore.

@@ -28,8 +28,8 @@ def comparison(task: Comparison) -> Iterator[Picture]:
             caption = f"The winners' {task.display.title(key)}. {BANDS}"
             if _draw_controls(task, canvas, key):
                 caption += " Dashed grey lines are the controls' final values."
-            if crop_spikes(canvas.panels[0]):
-                caption += " Spikes run off the top."
+            if crop_spikes(canvas.panels[0], task.higher_is_better(key)):
+                caption += " Spikes run off the panel."
             if against == "seconds":
                 caption += " Each winner ran in a pack of its own; scoring is not counted."
             stem = f"curves_{task.stem(bare(key))}_{against}" if number else f"curves_{against}"

@@ -28,7 +28,7 @@ def log_floor(score: Score, values: Iterable[float]) -> float | None:
     if score.per_cent or not positive or min(finite) < 0:
         return None
     floor = score.floor or min(FLOOR, *positive)
-    return floor if max(positive) > WIDE_SPAN * max(min(positive), floor) else None
+    return floor if score.floor or max(positive) > WIDE_SPAN * max(min(positive), floor) else None
 
 
 def whole_ticks(axis: Axis) -> None:
@@ -68,17 +68,18 @@ def widen(axes: Axes) -> None:
         axes.set_ylim(middle - least / 2, middle + least / 2)
 
 
-def crop_spikes(axes: Axes) -> bool:
-    """Fits the y axis to where the lines start and end, if a passing spike would flatten them."""
+def crop_spikes(axes: Axes, higher_is_better: bool | None = False) -> bool:
+    """Fits the y axis to where the lines start and end, if a spike for the worse would flatten them."""
     heights = [np.asarray(line.get_ydata(), dtype=float) for line in axes.lines]
     heights = [finite for y in heights if len(finite := y[np.isfinite(y)])]
     if not heights:
         return False
-    scale = axes.yaxis.get_transform()
-    heights = [scale.transform(y) for y in heights]
+    scale, sign = axes.yaxis.get_transform(), -1 if higher_is_better else 1
+    heights = [sign * scale.transform(y) for y in heights]
     low, high = min(y.min() for y in heights), max(max(y[0], y[-1]) for y in heights)
     span = high - low
     if not 0 < _TALLEST_SPIKE * span < max(y.max() for y in heights) - high:
         return False
-    axes.set_ylim(*scale.inverted().transform(np.array([low - 0.1 * span, high + 0.5 * span])))
+    ends = sign * np.array([low - 0.1 * span, high + 0.5 * span])
+    axes.set_ylim(*sorted(scale.inverted().transform(ends)))
     return True

@@ -52,7 +52,7 @@ def _sensitivity(task: Comparison, winner: Contender, runs: Sequence[Run]) -> Pi
         "best at each. Trials that stopped early have no final value, and stand above the panel."
     )
     finals = np.array([winner.final_value(run, key) for run in runs], dtype=float)
-    layers = {f"{winner.title}: at the end": (finals, method_look(winner.method))}
+    layers = {f"{winner.title}: a trial's end": (finals, method_look(winner.method))}
     if any(run.status == "pruned" for run in runs):
         # The one point at which the pruned and the finished can be compared like for like.
         early = winner.unit(key) * np.array(

@@ -39,9 +39,9 @@ def _curves(task: Comparison, view: Curves) -> Iterator[Picture]:
     canvas, cropped = Canvas(len(panels), height=2.2 if len(panels) < 3 else 1.7), False
     for axes, (key, against) in zip(canvas.panels, panels, strict=True):
         draw_field(task, canvas, axes, key, against, view.log_x)
-        cropped |= crop_spikes(axes)
+        cropped |= crop_spikes(axes, task.higher_is_better(key))
     yield canvas.picture(
-        view.name, f"{view.caption} {BANDS}{' Spikes run off the top.' * cropped}", task.unfinished
+        view.name, f"{view.caption} {BANDS}{' Spikes run off the panel.' * cropped}", task.unfinished
     )
 
 

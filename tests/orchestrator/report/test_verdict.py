@@ -25,8 +25,8 @@ def test_it_says_who_leads_who_is_level_and_what_it_leaves_out(invented):
     found = verdict(invented({}, {"c": POOR, "b": NEARLY, "a": GOOD}))
     assert places(found) == [("a", 1, ["b"]), ("b", 2, ["a"]), ("c", 3, [])]
     assert found.text.splitlines()[0] == (
-        "On t, a is ahead, with mean test accuracy 85.0%. b (84.3%) cannot be told apart from it. "
-        "c (55.1%) is clearly behind."
+        "On t, a is ahead, with mean test accuracy 85.0%. b at 84.3% cannot be told apart from it. "
+        "c at 55.1% is clearly behind."
     )
     assert "paired over 3 seeds and corrected" in found.text
     assert "the luck of that search" in found.text
@@ -62,7 +62,8 @@ def test_methods_that_never_finish_lose_a_seed_or_cannot_run(invented):
     [
         (POOR, "Learning v clearly helps a."),
         (NEARLY, "It seems to help a, but that could be noise."),
-        (GOOD, "v learned nothing useful for a"),
+        ([0.95, 0.8, 0.85], "scores 86.7% instead of 85.0%. v learned nothing useful for a"),
+        ([0.8999, 0.7999, 0.84989], "scores 85.0% all the same. v learned nothing useful for a"),
     ],
 )
 def test_whether_v_learned_anything(invented, frozen, sentence):
