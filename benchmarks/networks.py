@@ -88,17 +88,16 @@ def learner(task: RowWeights, method: str, size: int = 1) -> Any:
     return task.learner(Pack(rows))
 
 
-def ways(method: str, rows: int = 512) -> dict[str, Any]:
+def ways(method: str, rows: int = 512, network: str = "resnet") -> dict[str, Any]:
     """Each starts from the same θ, and has the same data."""
-    task = RowWeights(rows=rows, step_rows=BATCH)
+    task, rivals = RowWeights(network, rows, step_rows=BATCH), {"by hand": ByHand}
+    if method == "itd" and find_spec("torchopt"):
+        rivals["TorchOpt"] = WithTorchOpt
     found = {"bisweep": (ours := learner(task, method))}
-    rivals = {"by hand": ByHand} | (
-        {"TorchOpt": WithTorchOpt} if method == "itd" and find_spec("torchopt") else {}
-    )
     for name, kind in rivals.items():
-        network, splits = resnet8(), (ours.bench.reader.dataset(each).tensors for each in ("train", "val1"))
-        nn.utils.vector_to_parameters(ours.state.theta[0].clone(), network.parameters())
-        found[name] = kind(network, *splits, BATCH)
+        theta, splits = task.modules()[1], [ours.bench.reader.dataset(x).tensors for x in ("train", "val1")]
+        nn.utils.vector_to_parameters(ours.state.theta[0].clone(), theta.parameters())
+        found[name] = kind(theta, *splits, BATCH)
     return found
 
 
@@ -173,18 +172,19 @@ def main() -> None:
             seconds = median_seconds(steps(method, ways(method)), CPU, options.rounds)
             show(method, {name: 1000 * each for name, each in seconds.items()}, "ms")
         elif options.part == "memory":
-            show(
-                method,
-                {name: in_new_process(step_memory, method, name) / MIB for name in ways(method)},
-                "MiB",
-            )
+            found = ways(method)
+            show(method, {name: in_new_process(step_memory, method, name) / MIB for name in found}, "MiB")
+            ours = found["bisweep"]
+            print(f"  estimated before a sweep: {ours.task.memory(ours.pack.rows[0], 1) / MIB:.0f} MiB")
         else:
-            task = RowWeights(network="mlp", step_rows=BATCH)
-            packs = {size: learner(task, method, size).advance for size in (1, 16)}
-            one, pack = median_seconds(packs, CPU, 10 * options.rounds).values()
-            print(
-                f"{method}: one {1000 * one:.1f} ms; a pack {1000 * pack:.1f} ms, ratio {16 * one / pack:.1f}"
+            found = ways(method, network="mlp")
+            pack = {"pack": learner(found["bisweep"].task, method, 16).advance}
+            seconds = median_seconds(steps(method, found) | pack, CPU, 10 * options.rounds)
+            together = seconds.pop("pack")
+            alone = (
+                f"{16 * each / together:.1f} times quicker than {name}" for name, each in seconds.items()
             )
+            print(f"{method}: a pack of 16 takes {1000 * together:.1f} ms; {'; '.join(alone)}")
 
 
 if __name__ == "__main__":

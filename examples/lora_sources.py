@@ -31,7 +31,7 @@ class LoraSources(ModuleTask):
 
     def dataset(self, split: str, seed: int) -> list[dict]:
         sentences = {" ".join(each.split()) for text in topics.values() for each in text.split(". ")}
-        chosen = random.Random(0).sample(sorted(each for each in sentences if 40 < len(each) < 120), 480)
+        chosen = random.Random(0).sample(sorted(each for each in sentences if len(each) > 60), 480)
         tokenizer, items = AutoTokenizer.from_pretrained(MODEL, pad_token="<|endoftext|>"), []
         for row, words in enumerate(map(str.split, chosen[SPLITS[split]])):
             if source := row % 2 * (split == "train"):

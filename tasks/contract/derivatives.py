@@ -1,6 +1,6 @@
 """Holds an objective's derivatives against central finite differences."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
@@ -33,9 +33,10 @@ class Mismatch:
 
 
 class Differences:
-    """At a point near (v, θ), which are `[1, n]`."""
+    """At a point near (v, θ), which are `[1, n]`. `fixed` marks, by variable, the entries that never move."""
 
-    def __init__(self, objective: Objective, v: Tensor, theta: Tensor) -> None:
+    def __init__(self, objective: Objective, v: Tensor, theta: Tensor, fixed: Mapping[str, Tensor]) -> None:
+        self._fixed = fixed
         self._objective, self._generator = objective, torch.Generator().manual_seed(0)
         self._at = {"v": self._nudged(v), "theta": self._nudged(theta)}
         self._tolerance, self._steps = FINE if theta.dtype == torch.float64 else COARSE
@@ -96,7 +97,8 @@ class Differences:
 
     def _direction(self, name: str) -> Tensor:
         like = self._at[name]
-        return torch.randn(like.shape, generator=self._generator).to(like) * like.square().mean().sqrt()
+        along = torch.randn(like.shape, generator=self._generator).to(like) * like.square().mean().sqrt()
+        return along.masked_fill(self._fixed[name], 0) if self._fixed else along
 
     def _nudged(self, start: Tensor) -> Tensor:
         """A start often lies on a kink, or has a zero layer that hides the rest. This stays within [0, 1]."""

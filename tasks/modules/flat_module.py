@@ -63,6 +63,19 @@ class FlatModule:
     def start(self) -> Tensor:
         return torch.cat([each.detach().reshape(-1) for each in self.trainable.values()])
 
+    def padding(self) -> Tensor:
+        """Marks an embedding's `padding_idx` row, which torch holds constant by giving it no gradient."""
+        marks = torch.zeros(sum(self.sizes), dtype=torch.bool)
+        by_id = dict(zip(map(id, self.trainable.values()), self.parameters(marks).values(), strict=True))
+        for layer in self.module.modules():
+            if (
+                isinstance(layer, nn.Embedding)
+                and layer.padding_idx is not None
+                and id(layer.weight) in by_id
+            ):
+                by_id[id(layer.weight)][layer.padding_idx] = True
+        return marks
+
     def parameters(self, flat: Tensor) -> dict[str, Tensor]:
         """Views of `flat`, by name."""
         pieces = zip(self.trainable.items(), flat.split(self.sizes), strict=True)

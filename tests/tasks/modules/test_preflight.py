@@ -67,6 +67,14 @@ def test_relu_and_pooling_pass_in_float32_with_casts_of_their_own(made, weighted
     assert preflight(made(modules=modules, dataset=dataset)) == Preflight({}, [])
 
 
+def test_an_embedding_whose_padding_reaches_the_loss_passes(made):
+    def network(task):
+        tokens = Applying(lambda inputs: inputs.long().abs())
+        return nn.Sequential(tokens, nn.Embedding(9, 2, padding_idx=0), nn.Flatten(), nn.Linear(32, 3))
+
+    assert preflight(made(network=network)) == Preflight({}, [])
+
+
 def test_a_gradient_that_is_off_by_a_thousandth_is_refused(made):
     task = made(network=around(tanh_whose_backward(lambda ctx, gradient: 1.001 * slope(ctx, gradient))))
     with pytest.raises(ObjectiveError, match=r"`inner`, the gradient in theta differs .* by 0\.\d+%"):

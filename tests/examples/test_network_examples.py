@@ -1,0 +1,97 @@
+"""The examples made of modules, each run by the command in its first line."""
+
+import json
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from bisweep.tasks import TASKS, Pack, Preflight
+from bisweep.tasks.contract import check_task
+
+CHECKOUT = Path(__file__).parents[2]
+FILES = ("learned_features.py", "resnet_row_weights.py", "lora_sources.py")
+
+
+def source(name):
+    return (CHECKOUT / "examples" / name).read_text()
+
+
+def needs_distilgpt2():
+    pytest.importorskip("peft", reason="install the `huggingface` extra")
+    from huggingface_hub import try_to_load_from_cache
+
+    if not isinstance(try_to_load_from_cache("distilbert/distilgpt2", "model.safetensors"), str):
+        pytest.skip("distilgpt2 has not been downloaded")
+
+
+def trial_of(name, *more):
+    """In a process of its own, so that nothing stays registered."""
+    command = shlex.split(source(name).splitlines()[0].strip('"'))
+    done = subprocess.run(
+        [sys.executable, "-m", *command, *more, "--json"], cwd=CHECKOUT, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "warning:" not in done.stderr, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture
+def task_of():
+    before = set(TASKS)
+
+    def load(name):
+        runpy.run_path(str(CHECKOUT / "examples" / name))
+        (new,) = set(TASKS) - before
+        return TASKS[new]
+
+    yield load
+    for name in set(TASKS) - before:
+        del TASKS[name]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_it_is_short(name):
+    assert len(source(name).splitlines()) < 60
+
+
+def test_learned_features_keep_the_contract(task_of):
+    check_task(task_of("learned_features.py")(width=4, step_rows=16), "soba")
+
+
+@pytest.mark.slow
+def test_learned_features_beat_random_ones():
+    learned, fixed = (trial_of(FILES[0], *more)["metrics"] for more in ([], ["--set", "outer_lr=0"]))
+    assert learned["val2_accuracy"] > max(0.9, fixed["val2_accuracy"] + 0.05)
+
+
+@pytest.mark.slow
+def test_resnet_passes_its_checks_and_trains():
+    trial = trial_of("resnet_row_weights.py", "--steps", "2")
+    assert (trial["status"], trial["steps"]) == ("finished", 2)
+
+
+@pytest.mark.slow
+def test_lora_prefers_the_real_sentences_and_stores_no_frozen_weight(task_of):
+    needs_distilgpt2()
+    import cloudpickle
+
+    task = task_of("lora_sources.py")()
+    method = task.configure("scalebio")
+    task.prepare()
+    assert task.preflight({"scalebio": method}) == Preflight({}, [])
+    learner = task.learner(Pack([method]))
+    before = task.validate(learner)["val2_loss"]
+    for _ in range(8):
+        learner.advance()
+    real, shuffled = learner.state.v[0]
+    assert task.validate(learner)["val2_loss"] < before and real > shuffled
+
+    predictor = task.predictor(learner, 0)
+    assert len(pickled := cloudpickle.dumps(predictor)) < 2**20  # distilgpt2 has 312 MiB
+    with learner.modules(0) as (_, theta):
+        expected = theta(**predictor.example).logits
+        torch.testing.assert_close(cloudpickle.loads(pickled).module(predictor.example), expected)
