@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import shutil
+from collections.abc import Callable
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ LOADER = "bisweep_served_model_1"
 def save_model(pickled: bytes, folder: Path, warnings: list[str]) -> bool:
     """Into an empty folder. False, with a warning, for a model that cannot be saved."""
     try:
-        _save_predictor(pickle.loads(pickled), folder, warnings)
+        _save_predictor(pickled, folder, warnings)
     except OSError:
         raise
     except Exception as error:
@@ -38,8 +39,9 @@ def save_model(pickled: bytes, folder: Path, warnings: list[str]) -> bool:
     return True
 
 
-def _save_predictor(predictor: Predictor, folder: Path, warnings: list[str]) -> None:
+def _save_predictor(pickled: bytes, folder: Path, warnings: list[str]) -> None:
     """As an exported graph, which loads with torch alone; failing that, as a pickle."""
+    predictor: Predictor = pickle.loads(pickled)
     module, example = predictor.module.eval(), predictor.example
     names = None if isinstance(example, Tensor) else list(example)
     tensors = [example] if isinstance(example, Tensor) else list(example.values())
@@ -64,7 +66,9 @@ def _save_predictor(predictor: Predictor, folder: Path, warnings: list[str]) -> 
                 f"task's libraries to load: {_first_line(error)}"
             )
             shutil.rmtree(folder, ignore_errors=True)
-    _save(module, folder, "pickle", signature, [*needs, f"bisweep=={__version__}"])
+    # The worker's own bytes hold a plugin's classes. Pickled anew here, they would only be named.
+    as_sent = _LoadsAs(getattr, _LoadsAs(pickle.loads, pickled), "module")
+    _save(as_sent, folder, "pickle", signature, [*needs, f"bisweep=={__version__}"])
     return _add_loader(folder, names)
 
 
@@ -91,6 +95,17 @@ def _register(client: MlflowClient, label: str, model: LoggedModel, run_id: str)
             raise
     # Not by its models:/ URI, which MLflow would look up in the process's default store.
     client.create_model_version(name, model.artifact_location, run_id, model_id=model.model_id)
+
+
+class _LoadsAs(nn.Module):
+    """Its pickle loads as what this call returns."""
+
+    def __init__(self, function: Callable, *arguments: Any) -> None:
+        super().__init__()
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
 
 
 class _Positional(nn.Module):

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import mlflow.pytorch
 import numpy as np
 import torch
 from torch.export.passes import move_to_device_pass
@@ -34,8 +35,9 @@ class Served:
 def _load_pyfunc(path: str, model_config: dict[str, Any] | None = None) -> Served:
     device = (model_config or {}).get("device") or os.environ.get("MLFLOW_DEFAULT_PREDICTION_DEVICE") or "cpu"
     graph, names = Path(path, "model.pt2"), json.loads(Path(path, "inputs.json").read_text())["names"]
-    if graph.exists():
+    module = mlflow.pytorch.load_model(str(Path(path).parent))  # which applies the user's policy on pickles
+    if not graph.exists():
+        module = module.eval().to(device)
+    elif device != "cpu":
         module = move_to_device_pass(torch.export.load(graph), device).module()
-    else:
-        module = torch.load(Path(path, "model.pth"), weights_only=False).eval().to(device)
     return Served(module, names, graph.exists(), device)

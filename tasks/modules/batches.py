@@ -1,6 +1,7 @@
 """Reads batches from a task's data sets."""
 
 import hashlib
+import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from copy import copy
@@ -153,6 +154,9 @@ class Reader:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker that is spawned, as on macOS, could not import a plugin's classes by name.
+        for module in {sys.modules.get(kind.__module__) for kind in type(self.task).__mro__}:
+            if module and module.__spec__ is None:
+                cloudpickle.register_pickle_by_value(module)
         return _reopen, (cloudpickle.dumps(self.task), self.seed)
 
 

@@ -1,13 +1,12 @@
 """One forward pass of f or g on one chunk of rows, and the derivatives that are taken from it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bisweep.errors import ObjectiveError
 from bisweep.tasks.modules.batches import map_tensors
@@ -122,7 +121,7 @@ class Graph:
         # Features are differentiated once, even in a mixed product.
         curved = self._curved and (on_features or not self._shares_features)
         key, device = key_of(self._key, on_features), self._theta.device
-        with seeded(key, device), task.autocast(device), self._kernels(curved):
+        with seeded(key, device), task.autocast(device), networks.kernels.chosen(curved, self._stacked):
             run = torch.vmap(one, randomness="same") if self._stacked else one
             return run(self._v, self._theta, buffers, *([batch] if on_features else []))
 
@@ -134,23 +133,14 @@ class Graph:
             with ExitStack() as stack:
                 stack.enter_context(blaming(self._loss.label, "cannot be differentiated:"))
                 if not self._stacked:  # a block under activation checkpointing runs again now
-                    mode = self._loss.task.training_mode
-                    stack.enter_context(self._loss.networks.holding(self._parameters, self._buffers, mode))
-                    stack.enter_context(self._kernels(self._curved and not self._shares_features))
+                    networks, mode = self._loss.networks, self._loss.task.training_mode
+                    is_plain = self._curved and not self._shares_features
+                    stack.enter_context(networks.holding(self._parameters, self._buffers, mode))
+                    stack.enter_context(networks.kernels.chosen(is_plain, stacked=False))
                 keep = keep or self._shares_features
                 found = torch.autograd.grad(output, list(leaves.values()), u, keep, curved, allow_unused=True)
         pairs = zip(leaves.items(), found, strict=True)
         return {name: torch.zeros_like(leaf) if each is None else each for (name, leaf), each in pairs}
-
-    @contextmanager
-    def _kernels(self, curved: bool) -> Iterator[None]:
-        with ExitStack() as stack:
-            if curved or self._stacked:  # fused attention has no second derivative, and no rule for vmap
-                stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-            if self._theta.is_cuda and self._loss.networks.is_recurrent:
-                # cuDNN's have none either, and it would move the weights out of θ to pack them.
-                stack.enter_context(torch.backends.cudnn.flags(enabled=False))
-            yield
 
     def _inspect(self, output: Tensor, is_gradient: bool) -> None:
         """Looks, once, for the faults that `autograd.grad` passes over in silence."""

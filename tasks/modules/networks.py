@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from bisweep.errors import UsageError
 from bisweep.tasks.modules.blame import blaming
 from bisweep.tasks.modules.flat_module import FlatModule, Slots
+from bisweep.tasks.modules.kernels import Kernels
 from bisweep.tasks.modules.randomness import seeded
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class Networks:
         #: The buffers that training changes, of which each configuration has its own.
         self.moving = Slots(self.modules, [])
         self.both = nn.ModuleList(self.modules)
-        self.is_recurrent = any(isinstance(each, nn.RNNBase) for each in self.both.modules())
+        self.kernels = Kernels(self.both, device)
         self._in_float64 = False
 
     def start(self) -> tuple[Tensor, Tensor]:

@@ -150,13 +150,18 @@ def _check_that_v_comes_first(task: "ModuleTask", v: nn.Module, theta: nn.Module
 
 def _find_form(task: "ModuleTask", v: nn.Module, theta: nn.Module, example: Any, other: Any) -> Form:
     """An input is a tensor whose change would change the output."""
-    expected, expected_of_other = (_predict(task, v, theta, batch) for batch in (example, other))
+
+    def output_of(batch: Any) -> Tensor:
+        with seeded(0):  # a model may draw samples even in evaluation mode
+            return _predict(task, v, theta, batch)
+
+    expected, expected_of_other = output_of(example), output_of(other)
     if not isinstance(expected, Tensor):
         raise ObjectiveError(f"{task.label('predict')} must return a tensor, not {type(expected).__name__}")
 
     def gives(batch: Any, output: Tensor) -> bool:
         try:
-            return torch.allclose(_predict(task, v, theta, batch), output, 1e-5, 1e-7, equal_nan=True)
+            return torch.allclose(output_of(batch), output, 1e-5, 1e-7, equal_nan=True)
         except Exception:
             return False
 

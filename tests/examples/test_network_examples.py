@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cloudpickle
 import pytest
 import torch
 
@@ -77,8 +78,6 @@ def test_resnet_passes_its_checks_and_trains():
 @pytest.mark.slow
 def test_lora_prefers_the_real_sentences_and_stores_no_frozen_weight(task_of):
     needs_distilgpt2()
-    import cloudpickle
-
     task = task_of("lora_sources.py")()
     method = task.configure("scalebio")
     task.prepare()
@@ -91,7 +90,8 @@ def test_lora_prefers_the_real_sentences_and_stores_no_frozen_weight(task_of):
     assert task.validate(learner)["val2_loss"] < before and real > shuffled
 
     predictor = task.predictor(learner, 0)
-    assert len(pickled := cloudpickle.dumps(predictor)) < 2**20  # distilgpt2 has 312 MiB
+    pickled = cloudpickle.dumps(predictor)
+    assert len(pickled) < 2**20  # distilgpt2 has 312 MiB
     with learner.modules(0) as (_, theta):
         expected = theta(**predictor.example).logits
         torch.testing.assert_close(cloudpickle.loads(pickled).module(predictor.example), expected)

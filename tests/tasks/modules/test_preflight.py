@@ -67,10 +67,12 @@ def test_relu_and_pooling_pass_in_float32_with_casts_of_their_own(made, weighted
     assert preflight(made(modules=modules, dataset=dataset)) == Preflight({}, [])
 
 
-def test_an_embedding_whose_padding_reaches_the_loss_passes(made):
+def test_layers_whose_own_derivatives_would_not_do_pass(made):
     def network(task):
         tokens = Applying(lambda inputs: inputs.long().abs())
-        return nn.Sequential(tokens, nn.Embedding(9, 2, padding_idx=0), nn.Flatten(), nn.Linear(32, 3))
+        embedding = nn.Embedding(9, 2, padding_idx=0, sparse=True)
+        normed = nn.utils.parametrizations.weight_norm(nn.Linear(32, 6))
+        return nn.Sequential(tokens, embedding, nn.Flatten(), normed, nn.Hardsigmoid(), nn.Linear(6, 3))
 
     assert preflight(made(network=network)) == Preflight({}, [])
 

@@ -2,13 +2,16 @@
 
 import os
 import pickle
+import sys
 import threading
+from types import ModuleType
 
 import cloudpickle
 import mlflow.pyfunc
 import mlflow.pytorch
 import pytest
 import torch
+from mlflow.exceptions import MlflowException
 from torch import nn
 from torch.nn.functional import cross_entropy
 
@@ -79,6 +82,11 @@ def test_a_penalty_on_v_in_f_is_no_part_of_the_model(made, weighted, trained):
     assert task.predictor(trained(task), 0).module(INPUTS).shape == (7, 3)
 
 
+def test_a_model_that_draws_samples_is_saved(made, trained):
+    task = made(predict=lambda task, v, theta, batch: theta(batch[0] + torch.randn_like(batch[0])))
+    assert task.predictor(trained(task), 0).module(INPUTS).shape == (7, 3)
+
+
 def test_a_model_of_dictionaries_loads_with_torch_alone_on_any_device(made, weighted, trained, tmp_path):
     class Masked(nn.Linear):
         def forward(self, x, mask):
@@ -118,6 +126,41 @@ def test_frozen_weights_are_not_stored_but_built_again_and_recognised(made, trai
     monkeypatch.setenv("DRIFT", "0.1")
     with pytest.raises(UsageError, match=r"no longer gives the frozen '0\.1\.bias'"):
         mlflow.pyfunc.load_model(str(tmp_path / "model"))
+
+
+PLUGIN = """
+import torch
+from bisweep.tasks import ModuleTask
+
+class Mine(ModuleTask):
+    def modules(self):
+        frozen = torch.nn.Linear(16, 16).requires_grad_(False)
+        return torch.nn.Linear(1, 1), torch.nn.Sequential(frozen, torch.nn.Linear(16, 1))
+
+    def dataset(self, split, seed):
+        return list(torch.randn(8, 16))
+
+    def inner(self, v, theta, batch):
+        return theta(batch).square().mean()
+
+    outer = inner
+"""
+
+
+def test_a_plugins_model_and_reader_load_where_the_plugin_is_not(trained, tmp_path, monkeypatch):
+    plugin = ModuleType("plugin_of_a_test")
+    exec(PLUGIN, vars(plugin))
+    learner = trained(plugin.Mine())
+    from_worker = cloudpickle.dumps(learner.task.predictor(learner, 0))
+    with monkeypatch.context() as driver:
+        driver.setitem(sys.modules, plugin.__name__, plugin)
+        assert save_model(from_worker, tmp_path, [])
+        reader = pickle.dumps(learner.bench.reader)
+    assert pickle.loads(reader).rows("train") == 8
+    assert mlflow.pyfunc.load_model(str(tmp_path)).predict(INPUTS.float().numpy()).shape == (7, 1)
+    monkeypatch.setenv("MLFLOW_ALLOW_MODEL_CODE_EXECUTION", "false")
+    with pytest.raises(MlflowException, match="pickle"):
+        mlflow.pyfunc.load_model(str(tmp_path))
 
 
 def test_a_network_that_cannot_be_copied_is_saved_and_one_that_cannot_be_exported_too(
