@@ -104,9 +104,10 @@ def test_a_job_that_is_cut_off_and_requeued_gives_the_same_winners(network, slur
     sweep.hold_at(40)
     until(lambda: len(sweep.steps()) >= 40)
     assert sorted(cores_in_use()) == [nodes - 1, 1]
-    minutes = int(slurm(f"squeue -h -j {job} -o %M").split(":")[0]) + 3
+    minutes = int(slurm(f"squeue -h -j {job} -o %M").split(":")[0]) + 2
     slurm(f"scontrol update job={job} TimeLimit={minutes}")
     until(lambda: "Restarts=1" in slurm(f"scontrol show job {job}"))
+    slurm(f"scontrol update job={job} TimeLimit=60")
     sweep.hold_at(math.inf)
     slurm(f"while squeue -h | grep -q .; do sleep 1; done; scontrol show job {job} | grep COMPLETED")
 
