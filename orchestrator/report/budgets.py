@@ -1,6 +1,7 @@
 """Where each method stands with less to spend: fewer trials, fewer passes or less time."""
 
 import math
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -10,8 +11,6 @@ from bisweep.orchestrator.report.contender import Contender
 from bisweep.orchestrator.report.data import Comparison
 from bisweep.orchestrator.report.statistics import best_in_order, median_best
 
-#: A method has reached a task's target once it has made this share of the best method's gain.
-TARGET_SHARE = 0.9
 _SPENDING_COLUMNS = 7
 
 Reached = dict[Contender, list[float | None]]
@@ -64,18 +63,17 @@ def score_ratios(comparison: Comparison) -> dict[str, float]:
 
 
 def cost_ratios(comparison: Comparison) -> dict[str, float]:
-    """Each method's oracle cost to reach the target, as a multiple of the least; empty with no target."""
+    """Each method's oracle cost to reach the median method's last score, as a multiple of the least."""
     key, sign = comparison.curve_key, -1 if comparison.outline.maximise else 1
-    floor = comparison.display.score(key).floor
+    floor = comparison.display.score(key).floor or -math.inf
     curves = {}
     for each in comparison.winners:
         if each.records(key) and not each.lost:
             cost, mean, _ = each.band(key, "oracle_cost")
-            curves[each.name] = cost, sign * (mean if floor is None else np.log(np.maximum(mean, floor)))
-    starts = [heights[0] for cost, heights in curves.values() if cost[0] == 0]
-    if not starts or (best := min(heights[-1] for _, heights in curves.values())) >= min(starts):
+            curves[each.name] = cost, sign * np.maximum(mean, floor)
+    if not curves or any(cost[0] > 0 for cost, _ in curves.values()):  # a stream's curve has no start
         return {}
-    target = min(starts) + TARGET_SHARE * (best - min(starts))
+    target = statistics.median_high(heights[-1] for _, heights in curves.values())
     costs = {name: cost[heights <= target].min(initial=math.inf) for name, (cost, heights) in curves.items()}
     return _over_the_least({each.name: float(costs.get(each.name, math.inf)) for each in comparison.winners})
 

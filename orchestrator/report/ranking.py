@@ -79,7 +79,7 @@ def rank_task(comparison: Comparison, leads: Leads | None = None) -> list[Standi
 
 
 def clear_leads(comparisons: Sequence[Comparison]) -> Leads:
-    """Every pair on every task counts in the correction, since the best is known only after looking."""
+    """All pairs on all tasks are judged together, since the best is known only after looking."""
     leads: Leads = set()
     gaps, in_order = {}, set()
     for comparison in comparisons:
@@ -90,7 +90,8 @@ def clear_leads(comparisons: Sequence[Comparison]) -> Leads:
                 in_order.add(key)
             elif comparison.scores(better) and not comparison.scores(worse) and not comparison.unfinished:
                 leads.add(key)
-    return leads | (beyond_noise(gaps) & in_order)
+    rivals = sum(max(len(contestants(each)) - 1, 0) for each in comparisons)
+    return leads | (beyond_noise(gaps, rivals) & in_order)
 
 
 def rank_tasks(comparisons: Sequence[Comparison]) -> list[Standing]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from scipy.special import stdtr, stdtrit
+from scipy.stats import false_discovery_control
 
 CONFIDENCE = 0.95
 #: Differences whose spread is this small beside the scores are equal but for float32's rounding.
@@ -61,12 +62,18 @@ def _paired(pairs: Sequence[tuple[float, float]], exact: bool) -> Difference:
     return Difference(mean, seeds, None, 0.0 if exact else 2.0 ** (1 - seeds))
 
 
-def beyond_noise(differences: Mapping[Key, Difference | None]) -> set[Key]:
-    """Those that stand after Holm's correction: the chance that any of them is luck is at most 5%."""
+def beyond_noise(differences: Mapping[Key, Difference | None], rivals: float = math.inf) -> set[Key]:
+    """Those that stand after Holm's correction.
+
+    Among all pairs of many methods, that would leave a few seeds unable to show anything. So it need count no
+    more than one method's `rivals`: each method then has a 5% chance at most of being wrongly told from any.
+    Benjamini and Hochberg's rule must agree, which holds that chance to 5% for them all if all are equal.
+    """
     chances = {key: difference.p for key, difference in differences.items() if difference}
-    clear = set()
-    for place, key in enumerate(sorted(chances, key=chances.__getitem__)):
-        if chances[key] * (len(chances) - place) > 1 - CONFIDENCE:
+    keys, clear = sorted(chances, key=chances.__getitem__), set()
+    rates = false_discovery_control([chances[key] for key in keys]) if keys else ()
+    for place, (key, rate) in enumerate(zip(keys, rates, strict=True)):
+        if max(rate, chances[key] * min(len(keys) - place, rivals)) > 1 - CONFIDENCE:
             break
         clear.add(key)
     return clear

@@ -62,8 +62,8 @@ def _overall(tasks: Sequence[Comparison], standings: Sequence[Standing]) -> Iter
     yield f"Over {len(tasks)} tasks, {_listed(first)} {verb} the best mean rank, {best.value:.1f}{span}."
     if tied := [each for each in standings if each.name in best.tied_with and each not in first]:
         yield f"{_listed(tied)} cannot be told apart from {'it' if len(first) == 1 else 'them'}."
-    elif len(first) == 1:
-        yield "It is clearly ahead of every other method."
+    if behind := [each for each in standings if each.value is not None and each not in (*first, *tied)]:
+        yield f"{_listed(behind)} {_is(behind)} clearly behind."
     if never := [each for each in standings if each.value is None]:
         yield f"{_listed(never, None)} had no result on any task, and {_is(never)} ranked last."
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bisweep.orchestrator.record.results import mean_and_error
-from bisweep.orchestrator.report.budgets import TARGET_SHARE, Race, cost_ratios, score_ratios
+from bisweep.orchestrator.report.budgets import Race, cost_ratios, score_ratios
 from bisweep.orchestrator.report.data import Comparison
 from bisweep.orchestrator.report.exhibits import Picture
 from bisweep.orchestrator.report.figures.canvas import Canvas, label
@@ -28,6 +28,8 @@ from bisweep.orchestrator.report.ranking import (
 _TICK: dict[str, Any] = {"marker": "|", "color": "#777777", "linestyle": "none", "markersize": 6}
 _FROZEN: dict[str, Any] = {"marker": "o", "color": "#222222", "linestyle": "none", "fillstyle": "none"}
 _TIED = "#FFF1CC"
+#: A profile ends about here, so that one huge factor does not hide the others.
+_WIDEST_FACTOR = 100
 
 
 def ranking(task: Comparison) -> Iterator[Picture]:
@@ -116,8 +118,8 @@ def overall(tasks: Sequence[Comparison]) -> Iterator[Picture]:
         "score": (score_ratios, "a method's score is within a factor τ of the best"),
         "cost": (
             cost_ratios,
-            f"a method makes {TARGET_SHARE:.0%} of the best method's gain in the criterion within τ times "
-            "the least oracle cost that any needs",
+            "a method reaches the median method's last criterion within τ times the least oracle cost that "
+            "any needs",
         ),
     }
     for name, (ratios_of, meaning) in profiles.items():
@@ -138,11 +140,10 @@ def _profile(
 ) -> Canvas:
     canvas = Canvas(height=2.2)
     axes = canvas.panels[0]
-    finite = sorted({ratio for task in ratios for ratio in task.values() if ratio < math.inf})
-    end = max(finite[-1] ** 1.1, 1.05) if finite[-1] < 1e200 else finite[-1]
+    end = max(1.1, *(ratio**1.1 for task in ratios for ratio in task.values() if ratio <= _WIDEST_FACTOR))
     for place, each in enumerate(standings):
         own = np.array([task.get(each.name, math.inf) for task in ratios])
-        steps = [1.0, *sorted(own[np.isfinite(own)]), end]
+        steps = [1.0, *sorted(own[own <= end]), end]
         # Lines that coincide are set a hair apart, so that each can be seen.
         shares = np.array([100 * (own <= step).mean() for step in steps]) + 1.0 * (
             len(look) / 2 - min(place, len(look))

@@ -12,8 +12,6 @@ from bisweep.tasks.display import Score
 
 #: Values that span more than this factor get a logarithmic axis.
 WIDE_SPAN = 5
-#: An exact zero is drawn here on a logarithmic axis, unless its score has a floor of its own.
-FLOOR = 1e-16
 #: The least span of a y axis, as a share of its values.
 _NARROWEST = 0.02
 #: How far a spike may rise above the lines' ends before it is cropped, in multiples of their span.
@@ -24,11 +22,9 @@ _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 def log_floor(score: Score, values: Iterable[float]) -> float | None:
     """The least value to draw if a logarithmic axis reads better; otherwise None."""
     finite = [value for value in values if math.isfinite(value)]
-    positive = [value for value in finite if value > 0]
-    if score.per_cent or not positive or min(finite) < 0:
+    if score.per_cent or not finite or min(finite) < 0:
         return None
-    floor = score.floor or min(FLOOR, *positive)
-    return floor if score.floor or max(positive) > WIDE_SPAN * max(min(positive), floor) else None
+    return score.floor or (min(finite) / WIDE_SPAN if max(finite) > WIDE_SPAN * min(finite) > 0 else None)
 
 
 def whole_ticks(axis: Axis) -> None:
@@ -78,7 +74,9 @@ def crop_spikes(axes: Axes, higher_is_better: bool | None = False) -> bool:
     heights = [sign * scale.transform(y) for y in heights]
     low, high = min(y.min() for y in heights), max(max(y[0], y[-1]) for y in heights)
     span = high - low
-    if not 0 < _TALLEST_SPIKE * span < max(y.max() for y in heights) - high:
+    # A logarithmic axis has room for a few powers of ten.
+    tallest = max(_TALLEST_SPIKE * span, 2 * (axes.get_yscale() == "log"))
+    if span <= 0 or max(y.max() for y in heights) - high <= tallest:
         return False
     ends = sign * np.array([low - 0.1 * span, high + 0.5 * span])
     axes.set_ylim(*sorted(scale.inverted().transform(ends)))

@@ -1,5 +1,6 @@
 """The differences between winners and controls, paired by seed."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
@@ -12,7 +13,7 @@ from bisweep.orchestrator.report.tables.table import ReportTable, Rows
 
 _INTERVALS = (
     "The mean difference over shared seeds, with its own 95% t interval. It is bold if it stands after "
-    "Holm's correction for the number of pairs."
+    "the correction for the number of comparisons."
 )
 Pair = tuple[Contender, Contender]
 
@@ -25,7 +26,7 @@ def differences(task: Comparison) -> Iterator[ReportTable]:
         list(combinations(scored, 2)),
         [(each, control) for each in scored for control in task.controls],
     )
-    cells = _gaps(task, among) | _gaps(task, against)
+    cells = _gaps(task, among, len(scored) - 1) | _gaps(task, against)
     rows: Rows = [[named(first), named(second), *own] for (first, second), own in cells.items()]
     columns = ["method", "minus", *task.test_titles, "seeds"]
     if leading := [row for row, (first, _) in zip(rows, cells, strict=True) if first is scored[0]]:
@@ -48,12 +49,12 @@ def frozen_v(task: Comparison) -> Iterator[ReportTable]:
         yield ReportTable("frozen_v", caption, ["method", *task.test_titles, "seeds", "gain kept (%)"], rows)
 
 
-def _gaps(task: Comparison, pairs: Sequence[Pair]) -> dict[Pair, list[Cell]]:
+def _gaps(task: Comparison, pairs: Sequence[Pair], rivals: float = math.inf) -> dict[Pair, list[Cell]]:
     """A cell for each test score, and one for the number of shared seeds."""
     cells: dict[Pair, list[Cell]] = {pair: [] for pair in pairs}
     for key in task.test_keys:
         gaps = {pair: gap(task, *pair, key) for pair in pairs}
-        clear = beyond_noise(gaps)
+        clear = beyond_noise(gaps, rivals)
         for pair in pairs:
             cells[pair].append(interval(gaps[pair], pair in clear))
     for first, second in pairs:

@@ -32,7 +32,7 @@ def ranking(task: Comparison) -> Iterator[ReportTable]:
     ]
     caption = (
         "The ranking, with mean ± standard error. The possible ranks are those that the clear differences "
-        "leave open, at 95% confidence for all methods together."
+        "leave open, at 95% confidence for each method."
     )
     columns = ["rank", "method", task.display.title(task.measure), "possible ranks", "against the first"]
     yield ReportTable("ranking", caption, columns, rows)
@@ -54,8 +54,8 @@ def overall(tasks: Sequence[Comparison]) -> ReportTable:
     ]
     caption = (
         "The ranking over all tasks, then each task's mean score and rank. The possible mean ranks are those "
-        "that the clear differences leave open, at 95% confidence for all methods and tasks together. A "
-        "method is ranked on the tasks on which it ran."
+        "that the clear differences leave open, at 95% confidence for each method. A method "
+        "is ranked on the tasks on which it ran."
     )
     columns = ["rank", "method", "mean rank", "possible", "against the first"]
     columns += [f"{task.name}: {task.display.title(task.measure)}" for task in tasks]

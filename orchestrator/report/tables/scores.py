@@ -93,7 +93,8 @@ def _clear_bests(task: Comparison) -> dict[str, Contender]:
         if len(rivals) > 1 and (higher := task.higher_is_better(key)) is not None:
             rivals.sort(key=lambda each: _mean(each, key) or 0.0, reverse=higher)
             gaps = {pair: gap(task, *pair, key) for pair in combinations(rivals, 2)}
-            leads = {pair for pair in beyond_noise(gaps) if favours_first(task, gaps[pair], key)}
+            clear = beyond_noise(gaps, len(rivals) - 1)
+            leads = {pair for pair in clear if favours_first(task, gaps[pair], key)}
             if not rivals[0].lost and all((rivals[0], other) in leads for other in rivals[1:]):
                 best[key] = rivals[0]
     return best

@@ -11,6 +11,8 @@ from bisweep.orchestrator.report.tables.cells import Cell
 
 #: A longer table is folded away on the page.
 OPEN_ROWS = 60
+#: A column with a longer text wraps.
+_LONG_TEXT = 48
 
 Rows = list[list[str | Cell]]
 
@@ -65,7 +67,7 @@ class ReportTable:
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
     def html(self, prefix: str = "") -> str:
-        kinds = [' class="number"' * self._is_numeric(index) for index in range(len(self.columns))]
+        kinds = [self._html_class(index) for index in range(len(self.columns))]
         lines = []
         for index, row in enumerate(self._written(escape, "<b>%s</b>"), start=-1):
             tag = "th" if index < 0 else "td"
@@ -77,6 +79,12 @@ class ReportTable:
         if self.folded or len(self.rows) > OPEN_ROWS:
             table = f"<details><summary>Show the table ({len(self.rows)} rows)</summary>{table}</details>"
         return table
+
+    def _html_class(self, column: int) -> str:
+        if self._is_numeric(column):
+            return ' class="number"'
+        texts = (cell if isinstance(cell := row[column], str) else cell.text for row in self.rows)
+        return ' class="long"' * any(len(text) > _LONG_TEXT for text in texts)
 
     def _is_numeric(self, column: int) -> bool:
         return any(isinstance(cell := row[column], Cell) and cell.numbers for row in self.rows)

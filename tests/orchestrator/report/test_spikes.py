@@ -5,7 +5,8 @@ from bisweep.orchestrator.report.figures.scales import crop_spikes
 
 
 @pytest.mark.parametrize(
-    ("peak", "scale", "cropped"), [(6.0, "linear", True), (1.1, "linear", False), (1.3, "log", False)]
+    ("peak", "scale", "cropped"),
+    [(6.0, "linear", True), (1.1, "linear", False), (6.0, "log", False), (6e3, "log", True)],
 )
 def test_only_a_spike_that_flattens_the_rest_runs_off_the_top(peak, scale, cropped):
     axes = Figure().subplots()

@@ -43,13 +43,22 @@ def test_holms_correction(chances, clear):
     assert beyond_noise({key: Difference(1.0, 3, 0.1, p) for key, p in enumerate(chances)}) == clear
 
 
+def told_apart(means, times):
+    """The clear pairs in each of many comparisons on three seeds."""
+    pairs = list(itertools.combinations(range(len(means)), 2))
+    for draw in np.random.default_rng(0).normal(means, size=(times, 3, len(means))):
+        scores = [dict(enumerate(own)) for own in draw.T.tolist()]
+        yield beyond_noise({(a, b): paired(scores[a], scores[b]) for a, b in pairs}, len(means) - 1)
+
+
 def test_equal_methods_are_told_apart_one_time_in_twenty():
-    draws = np.random.default_rng(0).normal(size=(600, 4, 5)).tolist()
-    mistakes = 0
-    for scores in draws:
-        pairs = itertools.combinations((dict(enumerate(own)) for own in scores), 2)
-        mistakes += bool(beyond_noise({key: paired(*pair) for key, pair in enumerate(pairs)}))
-    assert 0.02 < mistakes / len(draws) < 0.07
+    assert 0.02 < statistics.fmean(map(bool, told_apart([0] * 5, 500))) < 0.07
+
+
+def test_among_many_methods_a_wide_gap_is_clear_and_equal_leaders_stay_level():
+    found = list(told_apart([0] * 4 + [30] * 8, 100))
+    assert statistics.fmean(any((0, other) in clear for other in (1, 2, 3)) for clear in found) <= 0.05
+    assert statistics.fmean((0, 11) in clear for clear in found) > 0.9
 
 
 @pytest.mark.parametrize("maximise", [False, True])

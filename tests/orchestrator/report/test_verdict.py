@@ -34,7 +34,7 @@ def test_it_says_who_leads_who_is_level_and_what_it_leaves_out(invented):
 
 def test_a_lead_that_stands_alone_falls_among_many_comparisons(invented):
     close = [0.88, 0.77, 0.81]
-    assert 0.05 / 3 < stats.ttest_rel(GOOD, close).pvalue < 0.05
+    assert 0.05 / 2 < stats.ttest_rel(GOOD, close).pvalue < 0.05
     task = invented({}, {"a": GOOD, "b": close, "c": [0.7, 0.85, 0.6]})
     assert places(verdict(task))[0] == ("a", 1, ["b", "c"])
     assert places(verdict(task, methods=["a", "b"])) == [("a", 1, []), ("b", 2, [])]
@@ -118,4 +118,6 @@ def test_a_profiles_ratios(invented):
     trials = {"a": DONE, "b": [("finished", 1.9)], "c": [("diverged", None)]}
     task = invented(trials, {"a": [0.9, 0.7], "b": [0.3, 0.5]})
     assert score_ratios(task) == pytest.approx({"a": 1, "b": 2, "c": math.inf})
-    assert cost_ratios(task) == {"a": 1, "b": math.inf, "c": math.inf}
+    task.winners[0].curves[0].insert(1, (2, {"val2_loss": 1.8, "oracle_cost": 4.0}))
+    task.winners[0].curves.pop()
+    assert cost_ratios(task) == {"a": 1, "b": 5, "c": math.inf}
