@@ -15,7 +15,7 @@ from bisweep.labels.encoding.columns import Column
 from bisweep.labels.encoding.dataset import Dataset, encode
 from bisweep.labels.options import ADDED_COLUMNS, COLUMN_OPTIONS, ReadingOptions
 from bisweep.labels.reading.table import InputTable, check_size, from_frame
-from bisweep.labels.scoring.judge import Verdict, judge
+from bisweep.labels.scoring.judge import Diagnosis, judge
 
 FILE_OPTIONS = ("delimiter", "encoding", "skip_rows", "skip_footer")
 ARRAY_LABEL = "(label)"
@@ -106,8 +106,8 @@ def _table(source: str, data: Any, labels: Any) -> InputTable:
 def find(data: Dataset, seed: int) -> Findings:
     if not 0 <= seed < 2**32:
         raise UsageError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
-    classes, given, verdict = data.classes, data.classes.given, judge(data, seed)
-    others, labelled = verdict.posterior.numpy(), given >= 0
+    classes, given, diagnosis = data.classes, data.classes.given, judge(data, seed)
+    others, labelled = diagnosis.posterior.numpy(), given >= 0
     others[labelled, given[labelled]] = 0
     suspicion = np.where(labelled, others.sum(axis=1).clip(max=1), 1.0)
     flagged = suspicion > 0.5
@@ -121,16 +121,16 @@ def find(data: Dataset, seed: int) -> Findings:
         rows=("flagged", "size"), flagged=("flagged", "sum"), wrong_share=("suspicion", "mean")
     )
     by_class.index = pd.Index([classes.names[place] for place in by_class.index], name="label")
-    notes = [*data.notes, *_caveats(data, verdict)]
-    share = {"wrong_share": verdict.share, "wrong_share_interval": verdict.interval}
+    notes = [*data.notes, *_caveats(data, diagnosis)]
+    share = {"wrong_share": diagnosis.share, "wrong_share_interval": diagnosis.interval}
     return Findings(
-        suspicion, flagged, suggested, by_class, data.columns, notes, systematic=verdict.systematic, **share
+        suspicion, flagged, suggested, by_class, data.columns, notes, systematic=diagnosis.systematic, **share
     )
 
 
-def _caveats(data: Dataset, verdict: Verdict) -> Iterator[str]:
+def _caveats(data: Dataset, diagnosis: Diagnosis) -> Iterator[str]:
     classes = data.classes
-    if verdict.systematic:
+    if diagnosis.systematic:
         yield (
             "The mistakes are systematic: the trusted rows contradict what the other labels teach, so the "
             "flags follow the trusted rows. More trusted rows would make the flags more exact."
@@ -144,8 +144,8 @@ def _caveats(data: Dataset, verdict: Verdict) -> Iterator[str]:
         yield "A class has no trusted rows, so the result is weaker for that class."
     checked = classes.trusted if len(classes.trusted) else classes.given[data.in_doubt]
     commonest = np.bincount(checked).max() / len(checked)
-    if 1 - verdict.accuracy > 0.8 * (1 - commonest):
+    if 1 - diagnosis.accuracy > 0.8 * (1 - commonest):
         yield (
-            f"The columns say little about the label (held-out accuracy {verdict.accuracy:.0%}, against "
+            f"The columns say little about the label (held-out accuracy {diagnosis.accuracy:.0%}, against "
             f"{commonest:.0%} for always naming the commonest class), so do not rely on these figures."
         )

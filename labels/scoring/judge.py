@@ -21,7 +21,7 @@ LEAST_PER_ROW, LEAST_SHARE = 0.015, 0.05
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Diagnosis:
     #: `[n, classes]`, for the doubtful table: P(true class | features, given label).
     posterior: Tensor
     share: float
@@ -31,7 +31,7 @@ class Verdict:
     accuracy: float
 
 
-def judge(data: Dataset, seed: int) -> Verdict:
+def judge(data: Dataset, seed: int) -> Diagnosis:
     """A row with no label gets a posterior from its features alone."""
     features, classes = torch.from_numpy(data.features), len(data.classes.names)
     given, truth, twins = map(torch.tensor, (data.classes.given, data.classes.trusted, data.twins))
@@ -96,4 +96,4 @@ def judge(data: Dataset, seed: int) -> Verdict:
     margin = 1.96 * error_rate(guesses, labels[checked], posterior.mean(dim=0))[1]
     interval = max(min(shares) - margin, 0.0), min(max(shares) + margin, 1.0)
     accuracy = float((guesses == labels[checked]).float().mean())
-    return Verdict(of_table(posterior), shares[-1], interval, systematic, accuracy)
+    return Diagnosis(of_table(posterior), shares[-1], interval, systematic, accuracy)

@@ -1,4 +1,4 @@
-"""Sweeps as the report sees them: one comparison for each task, among its winners and controls."""
+"""Sweeps as the report sees them: one contest for each task, among its winners and controls."""
 
 import json
 import re
@@ -30,7 +30,7 @@ class Stems:
         return self._stems[name]
 
 
-class Comparison:
+class Contest:
     """The methods of one or more sweeps of the same task, with the same settings and data."""
 
     def __init__(
@@ -148,9 +148,9 @@ class Comparison:
                 )
 
 
-def comparisons(
+def contests(
     sweeps: Sequence[Results], methods: Sequence[str] | None = None, metric: str | None = None
-) -> list[Comparison]:
+) -> list[Contest]:
     """One for each task on which any of `methods` ran. `methods` may also name single groups."""
     if not sweeps or (methods is not None and not methods):
         raise UsageError("--methods names no method" if sweeps else "there is no sweep to report on")
@@ -162,7 +162,7 @@ def comparisons(
         if name not in (known := _names(sweeps)):
             raise UnknownName("method of this report", name, known)
     chosen = [kin for kin in by_task.values() if methods is None or _names(kin) & {*methods}]
-    found = [Comparison(kin, methods, metric) for kin in chosen]
+    found = [Contest(kin, methods, metric) for kin in chosen]
     tasks, folders = Counter(each.name for each in found), _folder_names(sweeps)
     for each in found:
         each.name += f" ({folders[each.sweeps[0]]})" * (tasks[each.name] > 1)

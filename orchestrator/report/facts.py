@@ -1,11 +1,11 @@
 """How a comparison was made, in a few lines."""
 
 from bisweep.orchestrator.record.results import Results
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.search_spaces.method_space import show
 
 
-def facts(task: Comparison) -> dict[str, str]:
+def facts(task: Contest) -> dict[str, str]:
     settings = ", ".join(f"{name} = {show(value)}" for name, value in task.outline.task_settings.items())
     made_with: dict[str, dict[str, None]] = {}
     for run in (run for sweep in task.sweeps for run in sweep.runs):

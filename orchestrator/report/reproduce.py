@@ -10,12 +10,12 @@ import tomli_w
 
 from bisweep.orchestrator.record.outline import Outline
 from bisweep.orchestrator.record.results import Results
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.exhibits import Listing
 from bisweep.search_spaces.loader import FORMAT
 
 
-def listings(task: Comparison, folder: Path) -> Iterator[Listing]:
+def listings(task: Contest, folder: Path) -> Iterator[Listing]:
     """`folder` is where their files will lie."""
     for number, sweep in enumerate(task.sweeps, start=1):
         if command := sweep.manifest.command:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bisweep.orchestrator.report import reproduce
 from bisweep.orchestrator.report.budgets import races
-from bisweep.orchestrator.report.data import Comparison, Stems
+from bisweep.orchestrator.report.data import Contest, Stems
 from bisweep.orchestrator.report.exhibits import Chapter, Picture, Section
 from bisweep.orchestrator.report.facts import facts
 from bisweep.orchestrator.report.figures import canvas, curves, views
@@ -18,7 +18,7 @@ from bisweep.orchestrator.search.importance import importances
 from bisweep.tasks.display import COMMON_VIEWS, View
 
 
-def chapters(tasks: Sequence[Comparison], folder: Path) -> list[Chapter]:
+def chapters(tasks: Sequence[Contest], folder: Path) -> list[Chapter]:
     """`folder` is where the report will lie, which its commands must name."""
     with canvas.style():
         if len(tasks) == 1:
@@ -31,7 +31,7 @@ def chapters(tasks: Sequence[Comparison], folder: Path) -> list[Chapter]:
         ]
 
 
-def _chapter(task: Comparison, prefix: str, folder: Path) -> Chapter:
+def _chapter(task: Contest, prefix: str, folder: Path) -> Chapter:
     """With the sections that this task has something for."""
     by_budget = races(task)
     found = {
@@ -53,7 +53,7 @@ def _chapter(task: Comparison, prefix: str, folder: Path) -> Chapter:
         Section("Results", [*ranking_figures.ranking(task), *rankings.ranking(task), *results], [*warnings]),
         Section("Differences", [*differences.differences(task)]),
         Section(
-            "Curves", [*curves.comparison(task), *_views(task, COMMON_VIEWS), *curves.logged(task)], note=note
+            "Curves", [*curves.overview(task), *_views(task, COMMON_VIEWS), *curves.logged(task)], note=note
         ),
         Section("With v frozen", [*differences.frozen_v(task), *curves.frozen_v(task)]),
         Section("Ablation", [*curves.ablations(task)]),
@@ -85,5 +85,5 @@ def _chapter(task: Comparison, prefix: str, folder: Path) -> Chapter:
     return Chapter(task.name, [section for section in sections if section.exhibits], prefix, facts(task))
 
 
-def _views(task: Comparison, declared: Sequence[View]) -> Iterator[Picture]:
+def _views(task: Contest, declared: Sequence[View]) -> Iterator[Picture]:
     return (picture for view in declared for picture in views.pictures(task, view))

@@ -7,7 +7,7 @@ from typing import Any
 from bisweep.orchestrator.record.caveats import COST_TOLERANCE
 from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.report.contender import Contender
-from bisweep.orchestrator.report.data import Comparison, comparisons
+from bisweep.orchestrator.report.data import Contest, contests
 from bisweep.orchestrator.report.ranking import (
     Standing,
     contestants,
@@ -35,10 +35,10 @@ def judge(
     results: Sequence[Results], methods: Sequence[str] | None = None, metric: str | None = None
 ) -> Verdict:
     """Over one sweep or several. By default `metric` is the criterion's counterpart on test."""
-    return verdict(comparisons(results, methods, metric))
+    return verdict(contests(results, methods, metric))
 
 
-def verdict(tasks: Sequence[Comparison]) -> Verdict:
+def verdict(tasks: Sequence[Contest]) -> Verdict:
     standings = rank_tasks(tasks)
     paragraphs = [_overall(tasks, standings)] if len(tasks) > 1 else []
     for task in tasks:
@@ -49,7 +49,7 @@ def verdict(tasks: Sequence[Comparison]) -> Verdict:
     return Verdict("\n".join(filter(None, lines)), ranking)
 
 
-def _overall(tasks: Sequence[Comparison], standings: Sequence[Standing]) -> Iterator[str]:
+def _overall(tasks: Sequence[Contest], standings: Sequence[Standing]) -> Iterator[str]:
     first = [each for each in standings if each.rank == 1 and each.value is not None]
     if not first or len(standings) < 2:
         return
@@ -64,11 +64,14 @@ def _overall(tasks: Sequence[Comparison], standings: Sequence[Standing]) -> Iter
         yield f"{_listed(tied)} cannot be told apart from {'it' if len(first) == 1 else 'them'}."
     if behind := [each for each in standings if each.value is not None and each not in (*first, *tied)]:
         yield f"{_listed(behind)} {_is(behind)} clearly behind."
+    ran = [{each.name for each in contestants(task)} for task in tasks]
+    if partly := [each for each in standings if not all(each.name in names for names in ran)]:
+        yield f"{_listed(partly)} ran on only some of the tasks, and {_is(partly)} ranked on those."
     if never := [each for each in standings if each.value is None]:
         yield f"{_listed(never, None)} had no result on any task, and {_is(never)} ranked last."
 
 
-def _best(task: Comparison) -> Iterator[str]:
+def _best(task: Contest) -> Iterator[str]:
     standings = [each for each in rank_task(task) if each.value is not None]
     if not standings:
         yield f"On {task.name}, no method has a result{' yet' * bool(task.unfinished)}."
@@ -95,7 +98,7 @@ def _best(task: Comparison) -> Iterator[str]:
         yield f"{_with_scores(task, behind)} {_is(behind)} clearly behind."
 
 
-def _missing(task: Comparison) -> Iterator[str]:
+def _missing(task: Contest) -> Iterator[str]:
     ranked = contestants(task)
     if task.unfinished:
         yield task.unfinished
@@ -120,7 +123,7 @@ def _missing(task: Comparison) -> Iterator[str]:
         yield f"Left out: {', '.join(names)} ({reason.rstrip('.')})."
 
 
-def _learning(task: Comparison) -> Iterator[str]:
+def _learning(task: Contest) -> Iterator[str]:
     """Whether each winner does better than the same settings with v frozen."""
     pairs = ((each, task.frozen.get(each.name)) for each in contestants(task) if task.scored)
     gaps = {winner: found for winner, frozen in pairs if frozen and (found := gap(task, winner, frozen))}
@@ -144,7 +147,7 @@ def _learning(task: Comparison) -> Iterator[str]:
         yield f"v learned nothing useful for {_listed(no_better)}: freezing it does as well or better."
 
 
-def _controls(task: Comparison) -> Iterator[str]:
+def _controls(task: Contest) -> Iterator[str]:
     methods = [each for each in contestants(task) if task.scored and task.scores(each)]
     means = {each: mean for each in task.controls if methods and (mean := mean_score(task, each)) is not None}
     plain = [each for each in means if each.name not in task.display.oracles]
@@ -165,7 +168,7 @@ def _controls(task: Comparison) -> Iterator[str]:
         yield f"The control “{each.title}”, which knows what no method can, scores {score}."
 
 
-def _fairness(task: Comparison) -> Iterator[str]:
+def _fairness(task: Contest) -> Iterator[str]:
     outlines = {each.sweep: each.sweep.outline for each in task.winners}
     trials = {outlines[each.sweep].groups[each.group].trials for each in task.winners}
     budgets = {outline.budget for outline in outlines.values()}
@@ -180,7 +183,7 @@ def _fairness(task: Comparison) -> Iterator[str]:
         yield f"Test was opened {_joined(again, None)}, so the later choices may have been led by it."
 
 
-def _limits(tasks: Sequence[Comparison]) -> Iterator[str]:
+def _limits(tasks: Sequence[Contest]) -> Iterator[str]:
     scored = [task for task in tasks if task.scored]
     finished = [each for task in scored for each in task.winners if each.finished]
     seeds = sorted({max((len(each.finished) for each in task.winners), default=0) for task in scored} - {0})
@@ -205,11 +208,11 @@ def _limits(tasks: Sequence[Comparison]) -> Iterator[str]:
     )
 
 
-def _shown(task: Comparison, value: float | None) -> str:
+def _shown(task: Contest, value: float | None) -> str:
     return number(value, 3).text + "%" * task.display.score(task.measure).per_cent
 
 
-def _with_scores(task: Comparison, standings: Sequence[Standing]) -> str:
+def _with_scores(task: Contest, standings: Sequence[Standing]) -> str:
     return _joined([f"{each.title} at {_shown(task, each.value)}" for each in standings])
 
 

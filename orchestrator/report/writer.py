@@ -9,7 +9,7 @@ from pathlib import Path
 from bisweep.errors import UsageError
 from bisweep.orchestrator.record.manifest import COMPARISON, FORMAT, MANIFEST
 from bisweep.orchestrator.record.results import Results
-from bisweep.orchestrator.report.data import comparisons
+from bisweep.orchestrator.report.data import contests
 from bisweep.orchestrator.report.output import FOLDER, replace_report
 from bisweep.orchestrator.report.page import page
 from bisweep.orchestrator.report.sections import chapters
@@ -39,7 +39,7 @@ def write(
     if not (sweeps := [sweep for sweep in begun if sweep.runs]):
         raise UsageError(f"{folders[0]} holds no runs yet. Its own command starts them")
     waiting = [path for path in paths if all(path != sweep.folder for sweep in sweeps)]
-    tasks = comparisons(sweeps, methods, metric)
+    tasks = contests(sweeps, methods, metric)
     own = folders[0] / FOLDER if len(folders) == 1 else None
     target = Path(out or own or FOLDER).expanduser().resolve()
 

@@ -12,7 +12,7 @@ from bisweep.orchestrator.record.databases import damage
 from bisweep.orchestrator.record.manifest import MANIFEST, read_manifest
 from bisweep.orchestrator.record.outline import Outline
 from bisweep.orchestrator.tracking.store import DATABASE, QUIET_MLFLOW, Store, check_answers
-from bisweep.tasks.display import COMMON_SCORES
+from bisweep.tasks.display import bare
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 5000
@@ -64,8 +64,8 @@ def _become(command: list[str]) -> None:
 def _view(outline: Outline) -> str:
     """Runs grouped by method, and by role too, so that no average mixes winners with trials or controls."""
     keys = [{"mode": "tag", "groupByData": f"bisweep.{tag}"} for tag in ("group", "role")]
-    first_score = next(iter({**outline.display.scores, **COMMON_SCORES}))
-    metrics = [f"metrics.`{name}`" for name in (outline.criterion, f"test_{first_score}")]
+    score = next(iter(outline.display.scores), bare(outline.criterion))
+    metrics = [f"metrics.`{name}`" for name in (outline.criterion, f"test_{score}")]
     name, winner = "attributes.`Run Name`", "tags.`bisweep.winner`"
     columns = [*metrics, "tags.`bisweep.status`", winner, "attributes.`Models`"]
     return json.dumps(

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from bisweep.orchestrator.record.results import mean_and_error
 from bisweep.orchestrator.report.contender import Contender
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.exhibits import Picture
 from bisweep.orchestrator.report.figures.canvas import Canvas, heading, label
 from bisweep.orchestrator.report.figures.lines import BANDS, draw, draw_field, drawable, explain
@@ -19,7 +19,7 @@ from bisweep.tasks.display import COMMON_SCORES, SPENT, bare
 _MOST_LOGGED = 12
 
 
-def comparison(task: Comparison) -> Iterator[Picture]:
+def overview(task: Contest) -> Iterator[Picture]:
     for number, key in enumerate(_keys(task)):
         for against in SPENT:
             canvas = Canvas(height=2.2)
@@ -36,7 +36,7 @@ def comparison(task: Comparison) -> Iterator[Picture]:
             yield canvas.picture(stem, caption, task.unfinished)
 
 
-def frozen_v(task: Comparison) -> Iterator[Picture]:
+def frozen_v(task: Contest) -> Iterator[Picture]:
     key = task.criterion
     lines = drawable(featured(task), key, "steps")
     able = [
@@ -60,7 +60,7 @@ def frozen_v(task: Comparison) -> Iterator[Picture]:
     yield canvas.picture("frozen_v", caption, task.unfinished)
 
 
-def logged(task: Comparison) -> Iterator[Picture]:
+def logged(task: Contest) -> Iterator[Picture]:
     """A method logs figures about its last step, so they are those that a curve lacks at its start."""
     look = looks(featured(task))
     for winner in (each for each in featured(task) if each.curves):
@@ -75,7 +75,7 @@ def logged(task: Comparison) -> Iterator[Picture]:
             yield canvas.picture(f"logged_{task.stem(winner.name)}", caption, task.unfinished)
 
 
-def ablations(task: Comparison) -> Iterator[Picture]:
+def ablations(task: Contest) -> Iterator[Picture]:
     """For each method of a `--by` sweep: its curves at each value, and where each ends on test."""
     for sweep, method in dict.fromkeys((each.sweep, each.method) for each in task.winners):
         by, kin = (
@@ -98,7 +98,7 @@ def ablations(task: Comparison) -> Iterator[Picture]:
         yield canvas.picture(f"ablation_{stem}", caption, task.unfinished)
 
 
-def _draw_ends(task: Comparison, axes: Axes, kin: Sequence[Contender], key: str, by: str) -> None:
+def _draw_ends(task: Contest, axes: Axes, kin: Sequence[Contender], key: str, by: str) -> None:
     look, means = looks(kin), []
     for place, each in enumerate(kin):
         if values := list(each.by_seed(key).values()):
@@ -113,7 +113,7 @@ def _draw_ends(task: Comparison, axes: Axes, kin: Sequence[Contender], key: str,
     widen(axes)
 
 
-def _draw_controls(task: Comparison, canvas: Canvas, key: str) -> bool:
+def _draw_controls(task: Contest, canvas: Canvas, key: str) -> bool:
     levels = [(each, values) for each in task.controls if (values := each.by_seed(key).values())]
     for index, (control, values) in enumerate(levels):
         canvas.panels[0].axhline(statistics.fmean(values), zorder=1, **control_look(index))
@@ -122,7 +122,7 @@ def _draw_controls(task: Comparison, canvas: Canvas, key: str) -> bool:
     return bool(levels)
 
 
-def _keys(task: Comparison) -> list[str]:
+def _keys(task: Contest) -> list[str]:
     """The criterion, and one more score on validation 2: that of the ranking, or else the first declared."""
     names = (bare(task.measure), *task.display.scores, *COMMON_SCORES)
     others = (key for name in names if (key := f"val2_{name}") != task.curve_key)

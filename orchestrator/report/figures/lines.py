@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bisweep.orchestrator.report.contender import Contender
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.figures.canvas import Canvas, label
 from bisweep.orchestrator.report.figures.looks import OTHERS, looks
 from bisweep.orchestrator.report.figures.scales import log_floor, whole_ticks
@@ -32,7 +32,7 @@ def drawable(winners: Sequence[Contender], key: str, against: str) -> list[Line]
 
 
 def draw(
-    task: Comparison,
+    task: Contest,
     axes: Axes,
     lines: Sequence[Line],
     key: str,
@@ -71,7 +71,7 @@ def draw(
 
 
 def draw_field(
-    task: Comparison, canvas: Canvas, axes: Axes, key: str, against: str, log_x: bool = False
+    task: Contest, canvas: Canvas, axes: Axes, key: str, against: str, log_x: bool = False
 ) -> bool:
     """Every winner: the featured ones by name, and the rest in grey. False if there is nothing to draw."""
     named = featured(task)

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from bisweep.orchestrator.record.results import mean_and_error
 from bisweep.orchestrator.report.budgets import Race, cost_ratios, score_ratios
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.exhibits import Picture
 from bisweep.orchestrator.report.figures.canvas import Canvas, label
 from bisweep.orchestrator.report.figures.lines import SPENT_TITLES
@@ -32,7 +32,7 @@ _TIED = "#FFF1CC"
 _WIDEST_FACTOR = 100
 
 
-def ranking(task: Comparison) -> Iterator[Picture]:
+def ranking(task: Contest) -> Iterator[Picture]:
     standings, winners = rank_task(task), {each.name: each for each in task.winners}
     if len(standings) < 2 or standings[0].value is None:
         return
@@ -67,7 +67,7 @@ def ranking(task: Comparison) -> Iterator[Picture]:
     yield canvas.picture("ranking", caption, task.unfinished)
 
 
-def by_budget(task: Comparison, races: Sequence[Race]) -> Iterator[Picture]:
+def by_budget(task: Contest, races: Sequence[Race]) -> Iterator[Picture]:
     if not (races := [race for race in races if len(race.budgets) > 1]):
         return
     look, most = looks(featured(task)), max(len(race.ranks) for race in races)
@@ -91,7 +91,7 @@ def by_budget(task: Comparison, races: Sequence[Race]) -> Iterator[Picture]:
     yield canvas.picture("ranking_by_budget", caption, task.unfinished)
 
 
-def overall(tasks: Sequence[Comparison]) -> Iterator[Picture]:
+def overall(tasks: Sequence[Contest]) -> Iterator[Picture]:
     standings, unfinished = rank_tasks(tasks), "".join(task.unfinished for task in tasks)
     winners = {each.name: each for task in tasks for each in task.winners}
     if len(standings) < 2:

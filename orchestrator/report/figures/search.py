@@ -12,7 +12,7 @@ from bisweep.orchestrator.planning.budget import RUNGS
 from bisweep.orchestrator.record.trial import Run
 from bisweep.orchestrator.report.budgets import by_trials
 from bisweep.orchestrator.report.contender import Contender, short
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.exhibits import Picture
 from bisweep.orchestrator.report.figures.canvas import COLUMN, PAGE, Canvas, label
 from bisweep.orchestrator.report.figures.lines import SPENT_TITLES
@@ -38,14 +38,14 @@ _MOST_TICKS = 8
 _WORST_SHOWN = 3
 
 
-def sensitivity(task: Comparison) -> Iterator[Picture]:
+def sensitivity(task: Contest) -> Iterator[Picture]:
     for winner in task.winners if task.outline.by else featured(task):
         runs = [run for run in winner.trials if run.status != "unfinished"]
         if runs and winner.searched:
             yield _sensitivity(task, winner, runs)
 
 
-def _sensitivity(task: Comparison, winner: Contender, runs: Sequence[Run]) -> Picture:
+def _sensitivity(task: Contest, winner: Contender, runs: Sequence[Run]) -> Picture:
     key, canvas = task.criterion, Canvas(len(winner.searched), height=1.7, sharey=True)
     caption = (
         f"The sensitivity of {winner.title}. Each mark is a trial; among listed values, a line joins the "
@@ -92,7 +92,7 @@ def _sensitivity(task: Comparison, winner: Contender, runs: Sequence[Run]) -> Pi
     return canvas.picture(f"sensitivity_{task.stem(winner.name)}", caption, task.unfinished)
 
 
-def importance(task: Comparison, importances: Importances) -> Iterator[Picture]:
+def importance(task: Contest, importances: Importances) -> Iterator[Picture]:
     if not importances:
         return
     totals: Counter[str] = Counter()
@@ -116,7 +116,7 @@ def importance(task: Comparison, importances: Importances) -> Iterator[Picture]:
     yield canvas.picture("importance", f"{IMPORTANCE} A blank was not searched.", task.unfinished)
 
 
-def budget(task: Comparison) -> Iterator[Picture]:
+def budget(task: Contest) -> Iterator[Picture]:
     look = looks(featured(task))
     reached = {each: np.array(values, dtype=float) for each, values in by_trials(task).items()}
     if not reached:
@@ -145,7 +145,7 @@ def budget(task: Comparison) -> Iterator[Picture]:
     yield canvas.picture("tuning_budget", tuning_caption(task), task.unfinished)
 
 
-def _ceiling(task: Comparison, winner: Contender) -> float:
+def _ceiling(task: Contest, winner: Contender) -> float:
     """A trial that ran away, yet stayed finite, would flatten all the others."""
     if task.outline.maximise or not winner.records(task.criterion):
         return np.inf

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bisweep.orchestrator.report.contender import Contender, column
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.exhibits import Picture
 from bisweep.orchestrator.report.figures.canvas import Canvas, heading, label
 from bisweep.orchestrator.report.figures.lines import BANDS, draw_field, drawable
@@ -27,12 +27,12 @@ _LANDMARKS: list[dict[str, Any]] = [
 ]
 
 
-def pictures(task: Comparison, view: View) -> Iterator[Picture]:
+def pictures(task: Contest, view: View) -> Iterator[Picture]:
     if type(view) in _DRAWERS:
         yield from _DRAWERS[type(view)](task, view)
 
 
-def _curves(task: Comparison, view: Curves) -> Iterator[Picture]:
+def _curves(task: Contest, view: Curves) -> Iterator[Picture]:
     panels = [pair for pair in product(view.scores, view.against) if drawable(featured(task), *pair)]
     if not panels:
         return
@@ -45,7 +45,7 @@ def _curves(task: Comparison, view: Curves) -> Iterator[Picture]:
     )
 
 
-def _paths(task: Comparison, view: Paths) -> Iterator[Picture]:
+def _paths(task: Contest, view: Paths) -> Iterator[Picture]:
     (_, main), *others = view.paths.items()
     able = (each for each in featured(task) if each.finished and all(map(each.records, main)))
     needed = {*filter(None, [view.region]), *view.landmarks}
@@ -84,7 +84,7 @@ def _paths(task: Comparison, view: Paths) -> Iterator[Picture]:
     )
 
 
-def _image_sheets(task: Comparison, view: ImageSheet) -> Iterator[Picture]:
+def _image_sheets(task: Contest, view: ImageSheet) -> Iterator[Picture]:
     best = {each.method: each for each in reversed(contestants(task))}.values()
     for winner in (each for each in _with_detail(task, view.detail) if each in best):
         run = winner.finished[0]
@@ -117,7 +117,7 @@ def _image_sheets(task: Comparison, view: ImageSheet) -> Iterator[Picture]:
         yield canvas.picture(f"{view.name}_{task.stem(winner.name)}", caption, task.unfinished)
 
 
-def _heatmaps(task: Comparison, view: Heatmap) -> Iterator[Picture]:
+def _heatmaps(task: Contest, view: Heatmap) -> Iterator[Picture]:
     means = {
         each: each.unit(view.score)
         * np.array([run.details[view.detail] for run in each.finished], dtype=float).mean(0)
@@ -140,11 +140,11 @@ def _heatmaps(task: Comparison, view: Heatmap) -> Iterator[Picture]:
     yield canvas.picture(view.name, view.caption, task.unfinished)
 
 
-def _with_detail(task: Comparison, name: str) -> list[Contender]:
+def _with_detail(task: Contest, name: str) -> list[Contender]:
     return [each for each in featured(task) if each.finished and name in each.finished[0].details]
 
 
-_DRAWERS: dict[type, Callable[[Comparison, Any], Iterator[Picture]]] = {
+_DRAWERS: dict[type, Callable[[Contest, Any], Iterator[Picture]]] = {
     Curves: _curves,
     Paths: _paths,
     Heatmap: _heatmaps,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from bisweep.orchestrator.report.contender import Contender
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.ranking import gap
 from bisweep.orchestrator.report.statistics import beyond_noise
 from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, interval, named
@@ -18,7 +18,7 @@ _INTERVALS = (
 Pair = tuple[Contender, Contender]
 
 
-def differences(task: Comparison) -> Iterator[ReportTable]:
+def differences(task: Contest) -> Iterator[ReportTable]:
     scored = [each for each in task.by_criterion if each.finished]
     if not scored or not task.test_keys:
         return
@@ -37,7 +37,7 @@ def differences(task: Comparison) -> Iterator[ReportTable]:
         yield ReportTable("differences_all", f"Every pair. {_INTERVALS}", columns, rows, folded=True)
 
 
-def frozen_v(task: Comparison) -> Iterator[ReportTable]:
+def frozen_v(task: Contest) -> Iterator[ReportTable]:
     pairs = ((each, task.frozen[each.name]) for each in task.winners if each.name in task.frozen)
     cells = _gaps(task, [(winner, frozen) for winner, frozen in pairs if winner.finished and frozen.finished])
     if rows := [[named(pair[0]), *own, _gain_kept(task, *pair)] for pair, own in cells.items()]:
@@ -49,7 +49,7 @@ def frozen_v(task: Comparison) -> Iterator[ReportTable]:
         yield ReportTable("frozen_v", caption, ["method", *task.test_titles, "seeds", "gain kept (%)"], rows)
 
 
-def _gaps(task: Comparison, pairs: Sequence[Pair], rivals: float = math.inf) -> dict[Pair, list[Cell]]:
+def _gaps(task: Contest, pairs: Sequence[Pair], rivals: float = math.inf) -> dict[Pair, list[Cell]]:
     """A cell for each test score, and one for the number of shared seeds."""
     cells: dict[Pair, list[Cell]] = {pair: [] for pair in pairs}
     for key in task.test_keys:
@@ -63,7 +63,7 @@ def _gaps(task: Comparison, pairs: Sequence[Pair], rivals: float = math.inf) -> 
     return cells
 
 
-def _gain_kept(task: Comparison, winner: Contender, frozen: Contender) -> Cell:
+def _gain_kept(task: Contest, winner: Contender, frozen: Contender) -> Cell:
     key, sign = task.criterion, 1 if task.outline.maximise else -1
     gains = []
     for each in (winner, frozen):

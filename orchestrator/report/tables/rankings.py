@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.ranking import Standing, rank_task, rank_tasks
 from bisweep.orchestrator.report.tables.cells import (
     EMPTY,
@@ -16,7 +16,7 @@ from bisweep.orchestrator.report.tables.cells import (
 from bisweep.orchestrator.report.tables.table import ReportTable, Rows
 
 
-def ranking(task: Comparison) -> Iterator[ReportTable]:
+def ranking(task: Contest) -> Iterator[ReportTable]:
     standings, by_name = rank_task(task), {each.name: each for each in task.winners}
     if len(standings) < 2:
         return
@@ -38,7 +38,7 @@ def ranking(task: Comparison) -> Iterator[ReportTable]:
     yield ReportTable("ranking", caption, columns, rows)
 
 
-def overall(tasks: Sequence[Comparison]) -> ReportTable:
+def overall(tasks: Sequence[Contest]) -> ReportTable:
     standings = rank_tasks(tasks)
     places = [{each.name: each for each in rank_task(task)} for task in tasks]
     rows: Rows = [

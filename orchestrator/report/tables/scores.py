@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from bisweep.orchestrator.report.contender import Contender
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.ranking import favours_first, gap
 from bisweep.orchestrator.report.statistics import beyond_noise
 from bisweep.orchestrator.report.tables.cells import (
@@ -23,7 +23,7 @@ _BOLD = (
 )
 
 
-def results(task: Comparison) -> ReportTable:
+def results(task: Contest) -> ReportTable:
     listed = [each for winner in task.winners for each in (winner, task.frozen.get(winner.name)) if each]
     best, criterion = _clear_bests(task), task.display.title(task.criterion)
     rows: Rows = [
@@ -51,7 +51,7 @@ def results(task: Comparison) -> ReportTable:
     return ReportTable("results", caption, columns, rows, [len(listed)])
 
 
-def declared(task: Comparison) -> Iterator[ReportTable]:
+def declared(task: Contest) -> Iterator[ReportTable]:
     for view in task.display.views:
         if isinstance(view, ScoreTable) and {*(keys := [f"test_{name}" for name in view.scores])} & {
             *task.test_keys
@@ -67,7 +67,7 @@ def declared(task: Comparison) -> Iterator[ReportTable]:
             yield ReportTable(view.name, f"{view.caption} {_BOLD}", columns, rows, [len(plain)])
 
 
-def earlier_winners(task: Comparison) -> Iterator[ReportTable]:
+def earlier_winners(task: Contest) -> Iterator[ReportTable]:
     rows: Rows = []
     for winner in task.winners:
         for runs in winner.sweep.earlier_winners(winner.group):
@@ -85,7 +85,7 @@ def earlier_winners(task: Comparison) -> Iterator[ReportTable]:
         yield ReportTable("earlier_winners", caption, columns, rows)
 
 
-def _clear_bests(task: Comparison) -> dict[str, Contender]:
+def _clear_bests(task: Contest) -> dict[str, Contender]:
     """By score, the winner that lost no seed, and leads every other beyond noise."""
     best = {}
     for key in task.test_keys if task.scored else ():
@@ -104,7 +104,7 @@ def _score(contender: Contender, key: str, best: dict[str, Contender]) -> Cell:
     return estimate(list(contender.by_seed(key).values()), bold=best.get(key) is contender)
 
 
-def _selected_on(task: Comparison, contender: Contender) -> Cell:
+def _selected_on(task: Contest, contender: Contender) -> Cell:
     run = contender.chosen
     if run is None:
         return Cell("no trial finished")

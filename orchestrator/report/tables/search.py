@@ -7,7 +7,7 @@ from typing import Any
 from bisweep.orchestrator.record.trial import Run
 from bisweep.orchestrator.report.budgets import Race, is_adaptive
 from bisweep.orchestrator.report.contender import Contender
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, named, number
 from bisweep.orchestrator.report.tables.table import ReportTable, Rows
 from bisweep.search_spaces import Axis, Multiple, Range
@@ -30,7 +30,7 @@ def drawn(run: Run, name: str, axis: Axis) -> Any:
     return run.proposal[name] if isinstance(axis, Multiple) else run.settings[name]
 
 
-def trials(task: Comparison) -> ReportTable:
+def trials(task: Contest) -> ReportTable:
     rows: Rows = []
     for winner in task.winners:
         runs, planned = winner.trials, winner.sweep.outline.groups[winner.group].trials
@@ -42,14 +42,14 @@ def trials(task: Comparison) -> ReportTable:
     return ReportTable("trials", caption, columns, rows)
 
 
-def settings(task: Comparison) -> Iterator[ReportTable]:
+def settings(task: Contest) -> Iterator[ReportTable]:
     rows: Rows = [[named(each), each.searched_settings(each.chosen)] for each in task.winners if each.chosen]
     if rows:
         caption = "Each winner's value of the settings that were searched. Its file in winners/ has them all."
         yield ReportTable("settings", caption, ["method", "settings"], rows)
 
 
-def stopped(task: Comparison) -> Iterator[ReportTable]:
+def stopped(task: Contest) -> Iterator[ReportTable]:
     """Crashes, and the runs whose loss leaves a mean short of seeds."""
     reasons = Counter(
         (each, run.role, run.status, run.stop_reason)
@@ -74,7 +74,7 @@ def importance(importances: Importances) -> Iterator[ReportTable]:
         )
 
 
-def sensitivity(task: Comparison) -> Iterator[ReportTable]:
+def sensitivity(task: Contest) -> Iterator[ReportTable]:
     rows: Rows = []
     choose = max if task.outline.maximise else min
     for winner in task.winners:
@@ -93,7 +93,7 @@ def sensitivity(task: Comparison) -> Iterator[ReportTable]:
         yield ReportTable("sensitivity", caption, columns, rows, folded=True)
 
 
-def tuning_caption(task: Comparison) -> str:
+def tuning_caption(task: Contest) -> str:
     text = f"The best {task.display.title(task.criterion)} among "
     if is_adaptive(task):
         text += "each method's first n trials."
@@ -108,7 +108,7 @@ def tuning_caption(task: Comparison) -> str:
     return text
 
 
-def ranking(task: Comparison, race: Race) -> ReportTable:
+def ranking(task: Contest, race: Race) -> ReportTable:
     rows: Rows = [
         [named(each), *map(_ranked, values, race.ranks[each])] for each, values in race.values.items()
     ]

@@ -12,7 +12,7 @@ from bisweep.orchestrator.record.manifest import RESULT, Manifest, write_json, w
 from bisweep.orchestrator.record.outline import Group, Outline
 from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.record.trial import Run, Update
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.search import rounds
 from bisweep.orchestrator.search.selection import leaders, select
 from bisweep.orchestrator.search.study import open_journal, quiet_optuna
@@ -53,11 +53,11 @@ def sweep_in_process(out, task, **given):
             queue.record(job, [update for news in work(job, setup) for update in news])
             queue.complete(job)
     write_json(out / RESULT, {})
-    return Comparison([Results(out)])
+    return Contest([Results(out)])
 
 
 @pytest.fixture(scope="session")
-def trained():
+def swept():
     """A real sweep in this process, without Ray or MLflow."""
     return sweep_in_process
 
@@ -107,7 +107,7 @@ def invented(tmp_path):
                     add(ledger, run, "finished" if test else "diverged", loss if test else None)
         if complete:
             write_json(out / RESULT, {})
-        return Comparison([Results(out)])
+        return Contest([Results(out)])
 
     return build
 

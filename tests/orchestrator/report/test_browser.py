@@ -23,9 +23,9 @@ PATIENCE_SECONDS = 120
 
 
 @pytest.fixture(scope="module")
-def reported(bisweep, digits_sweep, tmp_path_factory):
+def reported(command, digits_sweep, tmp_path_factory):
     out = shutil.copytree(digits_sweep.out, tmp_path_factory.mktemp("reported") / digits_sweep.out.name)
-    result = bisweep("report", out, "--json")
+    result = command("report", out, "--json")
     assert "warning" not in result.stderr
     assert result.json["files"][0] == str(out / "report" / "index.html")
     return out
@@ -51,7 +51,7 @@ def page(browser):
 
 @pytest.fixture
 def address(browser, reported):
-    command = [sys.executable, "-m", "bisweep.orchestrator", "ui", str(reported), "--port", "0"]
+    command = [sys.executable, "-m", "bisweep", "ui", str(reported), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as server:
         try:
             printed = re.search(r"http://\S+", server.stdout.readline())[0]
@@ -82,12 +82,16 @@ def test_the_report_shows_the_sweeps_figures_and_fetches_nothing(page, reported,
     widths = page.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)")
     assert len(widths) == len(list(reported.glob("report/figures/*.pdf"))) >= 12
     assert all(widths)
-    assert page.get_by_alt_text("training images that bome weights least").is_visible()
+    assert page.get_by_alt_text("from BOME on seed 0").is_visible()
 
     name, _, accuracy, *_ = page.locator("#results tr").nth(1).locator("td").all_inner_texts()
-    expected = 100 * digits_sweep.json["winners"][name]["test"]["accuracy"]["mean"]
+    expected = 100 * digits_sweep.json["winners"][name.lower()]["test"]["accuracy"]["mean"]
     assert float(accuracy.split()[0]) == pytest.approx(expected, abs=0.05)
     assert [url for url in page.fetched if not url.startswith("data:")] == [location]
+
+    assert page.locator("#verdict").inner_text().startswith("On cleaning-digits, ")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_mlflow_lists_groups_and_compares_runs_and_has_the_models_and_the_report(page, address, reported):

@@ -60,7 +60,7 @@ def test_a_band_is_the_standard_error_at_steps_that_every_seed_reached(invented)
 
 def test_curves_have_three_axes_and_the_controls_as_lines(invented):
     task = invented({"a": [("finished", 0.5)]}, {"a": [0.9, 0.8], "plain": [0.5, 0.5]}, frozen_loss=1.25)
-    found = dict(curves.comparison(task))
+    found = dict(curves.overview(task))
     assert list(found) == ["curves_steps", "curves_oracle_cost", "curves_seconds"]
     for (axes,), end in zip(found.values(), (10, 20, 1), strict=True):
         assert axes.lines[0].get_xdata()[-1] == end
@@ -77,8 +77,8 @@ def test_sensitivity_counts_stopped_trials_and_does_not_plot_their_last_values(i
     assert [(text.get_text(), text.xy[0]) for text in axes.texts][::2] == [("1", 0), ("1", 2)]
 
 
-def test_an_ablation_of_the_coreset_draws_each_values_path_and_curves(trained, tmp_path):
-    task = trained(tmp_path / "s", "toy-coreset", space="eta", steps=8)
+def test_an_ablation_of_the_coreset_draws_each_values_path_and_curves(swept, tmp_path):
+    task = swept(tmp_path / "s", "toy-coreset", space="eta", steps=8)
     ((stem, panels),) = curves.ablations(task)
     assert stem == "ablation_bome"
     assert [tick.get_text() for tick in panels[2].get_xticklabels()] == ["0.1", "0.5", "0.9"]
@@ -90,8 +90,8 @@ def test_an_ablation_of_the_coreset_draws_each_values_path_and_curves(trained, t
         assert (*path[0], *path[-1]) == (0, 3, last["theta_0"], last["theta_1"])
 
 
-def test_the_four_distances_are_against_seconds(trained, tmp_path):
-    task = trained(tmp_path / "s", "toy-nonsingleton", methods=["bome"], steps=5, trials=1)
+def test_the_four_distances_are_against_seconds(swept, tmp_path):
+    task = swept(tmp_path / "s", "toy-nonsingleton", methods=["bome"], steps=5, trials=1)
     ((_, panels),) = view(task, "distances")
     last = task.winners[0].runs[0].metrics
     for axes, name in zip(panels, ("f", "g", "theta", "v"), strict=True):
@@ -99,23 +99,23 @@ def test_the_four_distances_are_against_seconds(trained, tmp_path):
         assert tuple(axes.lines[0].get_xydata()[-1]) == pytest.approx(end)
 
 
-def test_a_stream_gets_table_2_and_its_matrices(trained, records, needs_data, tmp_path):
+def test_a_stream_gets_table_2_and_its_matrices(swept, records, needs_data, tmp_path):
     needs_data(TASKS["continual-pmnist"]())
     small = {"tasks": 2, "validation_tasks": 1, "rows": 20, "width": 8, "scoring_rows": 50}
     settings = {f"task.{name}": value for name, value in small.items()}
     methods = ["bome", "er_ring", "offline"]
-    task = trained(tmp_path / "s", "continual-pmnist", methods=methods, settings=settings, trials=1, seeds=1)
+    task = swept(tmp_path / "s", "continual-pmnist", methods=methods, settings=settings, trials=1, seeds=1)
     ring, offline, bome = records(*score_tables.declared(task))
     assert [row["method"] for row in (ring, offline, bome)] == ["er_ring", "offline", "CTN + bome"]
     assert float(bome["ACC (%) mean"]) == pytest.approx(100 * task.winners[0].runs[0].test["acc"])
     assert offline["NBT (%) mean"] == ""
     ((_, panels),) = view(task, "accuracy_matrices")
     assert [axes.get_title() for axes in panels] == ["BOME", "ER-Ring"]
-    assert dict(curves.comparison(task))["curves_steps"][0].get_ylabel() == "test ACC (%)"
+    assert dict(curves.overview(task))["curves_steps"][0].get_ylabel() == "test ACC (%)"
 
 
-def test_the_hypergradient_norm_is_on_log_axes_against_cost_and_seconds(trained, tmp_path):
-    task = trained(tmp_path / "s", "quadratic", methods=["aid_cg", "bvfsm"], steps=30, trials=1, seeds=1)
+def test_the_hypergradient_norm_is_on_log_axes_against_cost_and_seconds(swept, tmp_path):
+    task = swept(tmp_path / "s", "quadratic", methods=["aid_cg", "bvfsm"], steps=30, trials=1, seeds=1)
     ((_, panels),) = view(task, "hypergradient_norm")
     assert [axes.get_xlabel() for axes in panels] == ["oracle cost (passes)", "seconds"]
     assert {scale for axes in panels for scale in (axes.get_xscale(), axes.get_yscale())} == {"log"}
@@ -126,8 +126,8 @@ def test_the_hypergradient_norm_is_on_log_axes_against_cost_and_seconds(trained,
     assert [each.title for each in task.winners] == ["AID-CG", "BVFSM (linearised)"]
 
 
-def test_f_and_g_and_what_a_method_logs_are_drawn(trained, tmp_path):
-    task = trained(tmp_path / "s", "toy-coreset", methods=["bome"], steps=5, trials=1, seeds=1)
+def test_f_and_g_and_what_a_method_logs_are_drawn(swept, tmp_path):
+    task = swept(tmp_path / "s", "toy-coreset", methods=["bome"], steps=5, trials=1, seeds=1)
     ((_, panels),) = view(task, "objectives")
     last = task.winners[0].runs[0].metrics
     assert [axes.lines[0].get_ydata()[-1] for axes in panels] == pytest.approx([last["f"], last["g"]])

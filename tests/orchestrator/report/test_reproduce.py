@@ -25,11 +25,11 @@ inner_lr = [0.01, 0.05]
 """
 
 
-def follow(listing, trained, out):
+def follow(listing, swept, out):
     """Run the listing's command, as the command line reads it."""
     given = vars(parser().parse_args(shlex.split(listing.command)[1:]))
     names = {each.name for each in fields(Options) if each.metadata} - {"settings", "out"}
-    return trained(out, given["task"], **{name: given[name] for name in names})
+    return swept(out, given["task"], **{name: given[name] for name in names})
 
 
 def outcomes(runs):
@@ -45,19 +45,19 @@ def outcomes(runs):
     ],
     ids=["steps", "cost", "auto"],
 )
-def test_the_reports_commands_repeat_the_sweep_and_its_winner(trained, tmp_path, asked):
+def test_the_reports_commands_repeat_the_sweep_and_its_winner(swept, tmp_path, asked):
     (tmp_path / "mine.toml").write_text(RANGES)
-    first = trained(tmp_path / "a b", "toy-coreset", **{"space": tmp_path / "mine.toml", "trials": 2} | asked)
+    first = swept(tmp_path / "a b", "toy-coreset", **{"space": tmp_path / "mine.toml", "trials": 2} | asked)
     (tmp_path / "mine.toml").unlink()
     whole, *winners = listings(first, tmp_path / "report")
     for_disk = {path: text for each in (whole, *winners) for path, text in each.files().items()}
     replace_report(tmp_path / "report", for_disk)
 
-    again = follow(whole, trained, tmp_path / "again")
+    again = follow(whole, swept, tmp_path / "again")
     assert again.outline.groups == first.outline.groups
     assert outcomes(again.sweeps[0].runs) == outcomes(first.sweeps[0].runs)
 
-    alone = follow(winners[1], trained, tmp_path / "alone")
+    alone = follow(winners[1], swept, tmp_path / "alone")
     assert len(alone.sweeps[0].trials) == 1
     assert outcomes(alone.winners[0].runs) == outcomes(first.winners[1].runs)
 

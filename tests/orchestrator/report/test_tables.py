@@ -6,7 +6,7 @@ from bisweep.orchestrator.record.ledger import Ledger
 from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.record.trial import Run
 from bisweep.orchestrator.report.budgets import races
-from bisweep.orchestrator.report.data import Comparison
+from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.tables import differences
 from bisweep.orchestrator.report.tables import scores as score_tables
 from bisweep.orchestrator.report.tables import search as search_tables
@@ -94,7 +94,7 @@ def test_an_earlier_winner_is_shown_and_the_verdict_counts_the_openings_of_test(
     folder = invented({"a": [("finished", 0.9), ("finished", 0.5)]}, {"a": [0.8]}).sweeps[0].folder
     with closing(Ledger(folder)) as ledger:
         ledger.save([Run("final", "a", "a", {"rate": 1}, status="finished", test={"accuracy": 0.95})])
-    task = Comparison([Results(folder)])
+    task = Contest([Results(folder)])
     (row,) = records(*score_tables.earlier_winners(task))
     assert (row["settings"], row[f"{ACCURACY} mean"]) == ("rate = 1", "95.0")
     assert "Test was opened 2 times for a" in verdict([task]).text

@@ -109,6 +109,13 @@ def test_mean_ranks_over_tasks_are_scipys_and_their_bounds_follow_the_clear_lead
     assert verdict(*tasks).text.startswith("Over 3 tasks, a has the best mean rank, 1.3")
 
 
+def test_a_task_with_fewer_methods_is_stretched_and_the_verdict_says_who_missed_it(invented):
+    whole = invented({}, {"a": GOOD, "b": NEARLY, "c": POOR}, task="t1")
+    part = invented({}, {"a": POOR, "c": GOOD}, task="t2")
+    assert [each.value for each in rank_tasks([whole, part])] == [2, 2, 2]
+    assert "b ran on only some of the tasks, and is ranked on those." in verdict(whole, part).text
+
+
 def test_folders_of_one_task_are_one_comparison(invented):
     mine, theirs = invented({}, {"a": POOR}, folder="x"), invented({}, {"a": GOOD, "b": NEARLY}, folder="y")
     assert [each["method"] for each in verdict(mine, theirs).ranking] == ["a (y)", "b", "a (x)"]
