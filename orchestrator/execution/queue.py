@@ -52,6 +52,9 @@ class JobQueue:
         runs: dict[str, Run] = {}
         for update in updates:
             run = runs[update.key] = self._ledger[update.key]
+            if 0 < job.gpu_share < 1 and update.changes.get("stop_reason", "").startswith("OutOfMemoryError"):
+                self._enqueue([Job([run], job.until, gpu_share=1.0)], self._open[job][0])
+                continue
             for kind in update.outputs:
                 keep(self._ledger.folder, run.key, kind, self._checkpoints.read_output(run.key, kind))
             update.apply(run)

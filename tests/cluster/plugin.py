@@ -16,7 +16,7 @@ from bisweep.methods import METHODS, setting
 from bisweep.methods.bome import Bome
 from bisweep.orchestrator.execution import cluster
 from bisweep.orchestrator.training import jobs
-from bisweep.tasks import TASKS
+from bisweep.tasks import TASKS, Preflight
 from bisweep.tasks.cleaning.images import CleaningDigits, CleaningMnist
 from bisweep.tasks.toys.task import Coreset
 
@@ -44,6 +44,9 @@ class Noisy(Bome):
 
 
 class Traced:
+    def preflight(self, methods):
+        return Preflight()  # so that only workers make learners
+
     def learner(self, pack):
         (TRACE / f"began-{os.getpid()}").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
         learner = super().learner(pack)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -11,10 +12,12 @@ import torch
 from bisweep.errors import UsageError
 from bisweep.orchestrator import Results
 from bisweep.orchestrator.execution import cluster as clusters
+from bisweep.orchestrator.execution.queue import JobQueue
 from bisweep.orchestrator.planning.options import Options
-from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.record.ledger import Ledger
+from bisweep.orchestrator.record.trial import Run, Update
 from bisweep.orchestrator.training import machine
-from bisweep.orchestrator.training.jobs import Job
+from bisweep.orchestrator.training.jobs import Job, describe
 from bisweep.orchestrator.training.packing import Packer, Placement
 from bisweep.tasks import TASKS
 
@@ -91,6 +94,19 @@ def test_the_users_share_is_kept_and_packs_fit_it(placed):
     assert max(len(job.runs) for job in jobs) < 5
 
 
+def test_a_run_that_lacks_memory_on_a_shared_gpu_gets_a_whole_one_before_it_fails(tmp_path):
+    task = TASKS["toy-minimax"]()
+    with closing(Ledger(tmp_path)) as ledger:
+        (run,) = ledger.add([Run("search", "bome", "bome", task.configure("bome").values(), 0)])
+        packer = Packer(task, task.methods(), Placement("cuda", 1, GIB))
+        queue, shares = JobQueue(iter([[iter([Job([run])])]]), ledger, packer, None, task.criterion), []
+        while job := queue.take():
+            shares.append(queue.gpu_share(job))
+            queue.record(job, [Update(run.key, describe(torch.OutOfMemoryError("CUDA out of memory")))])
+            queue.complete(job)
+    assert shares == [0.25, 1] and run.status == "failed" and queue.finished
+
+
 def test_the_probe_launches_a_kernel_and_counts_free_memory(monkeypatch):
     def no_kernel(*arguments, **keywords):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nHints")
@@ -140,7 +156,7 @@ def test_beside_a_gpu_that_torch_cannot_use_every_core_trains(make_sweep):
     assert {run.provenance["gpu_share"] for run in Results(sweep.out).runs} == {"0"}
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_bomes_mnist_grid_keeps_four_gpus_busy(make_sweep, needs_data):
     needs_data(TASKS["cleaning-mnist"]())
     sweep = make_sweep("traced-mnist", "--methods", "bome", "--steps", 1, "--seeds", 0)

@@ -68,12 +68,10 @@ def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
     assert {each["bisweep.gpu_share"] for each in tags} == {"1"}  # a node's one core could not share its GPU
 
 
+@pytest.mark.endurance
 @pytest.mark.parametrize(
     ("poison", "reason"),
-    [
-        pytest.param(1, "its worker kept dying", marks=pytest.mark.endurance),
-        pytest.param(2, "RuntimeError: CUDA error: device-side assert triggered", marks=pytest.mark.slow),
-    ],
+    [(1, "its worker kept dying"), (2, "RuntimeError: CUDA error: device-side assert triggered")],
 )
 def test_a_run_that_ruins_its_worker_fails_alone(make_sweep, cluster, poison, reason):
     arguments = [*grid(poison=f"{poison},0"), "--workers", 1, "--device", "cpu"]

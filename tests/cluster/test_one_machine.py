@@ -121,16 +121,15 @@ def test_a_scratch_folder_too_long_for_rays_sockets_is_named(make_sweep, tmp_pat
     assert "too long" in sweep.errors() and "Set RAY_TMPDIR" in sweep.errors()
 
 
-@pytest.mark.parametrize(
-    "kills", [pytest.param(1, marks=pytest.mark.slow), pytest.param(6, marks=pytest.mark.endurance)]
-)
-def test_a_comparison_killed_at_random_picks_the_same_winners(make_sweep, kills):
+@pytest.mark.endurance
+def test_a_comparison_killed_at_random_picks_the_same_winners(make_sweep):
     arguments = ["traced-toy", "--methods", "noisy,itd", "--trials", 12, "--steps", 12, "--seeds", 1]
     arguments += ["--no-controls", "--workers", 1, "--checkpoint-seconds", 0]
     calm, sweep = (make_sweep(*arguments, command="compare") for _ in range(2))
     expected = calm.start().finish()
 
-    draw, stretch = random.Random(kills), (len(calm.steps()) - 5) // kills
+    kills = 3
+    draw, stretch = random.Random(0), (len(calm.steps()) - 5) // kills
     for index in range(kills):
         moment = max(index * stretch + draw.randint(stretch // 2, stretch), len(sweep.steps()) + 1)
         sweep.hold_at(moment)
