@@ -121,7 +121,7 @@ class Graph:
         # Features are differentiated once, even in a mixed product.
         curved = self._curved and (on_features or not self._shares_features)
         key, device = key_of(self._key, on_features), self._theta.device
-        with seeded(key, device), task.autocast(device), networks.kernels.chosen(curved, self._stacked):
+        with seeded(key, device), task.autocast(device), networks.kernels.chosen(curved or self._stacked):
             run = torch.vmap(one, randomness="same") if self._stacked else one
             return run(self._v, self._theta, buffers, *([batch] if on_features else []))
 
@@ -134,9 +134,8 @@ class Graph:
                 stack.enter_context(blaming(self._loss.label, "cannot be differentiated:"))
                 if not self._stacked:  # a block under activation checkpointing runs again now
                     networks, mode = self._loss.networks, self._loss.task.training_mode
-                    is_plain = self._curved and not self._shares_features
                     stack.enter_context(networks.holding(self._parameters, self._buffers, mode))
-                    stack.enter_context(networks.kernels.chosen(is_plain, stacked=False))
+                    stack.enter_context(networks.kernels.chosen(self._curved and not self._shares_features))
                 keep = keep or self._shares_features
                 found = torch.autograd.grad(output, list(leaves.values()), u, keep, curved, allow_unused=True)
         pairs = zip(leaves.items(), found, strict=True)

@@ -1,5 +1,6 @@
 """Stands plain arithmetic in for the fused kernels whose second derivative is missing or wrong."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -20,15 +21,18 @@ class Kernels:
                 each.sparse = False  # θ is one dense vector
 
     @contextmanager
-    def chosen(self, curved: bool, stacked: bool) -> Iterator[None]:
+    def chosen(self, plain: bool) -> Iterator[None]:
+        """`plain` is for a second derivative, and for `vmap`, which has no rule for these kernels either."""
         with ExitStack() as stack:
-            if curved or stacked:  # fused attention has no rule for vmap either
-                stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             if self._avoids_cudnn:  # at any order, since it would move the weights out of θ to pack them
                 stack.enter_context(torch.backends.cudnn.flags(enabled=False))
-            for layer, forward in self._plain if curved else ():
-                layer.forward = forward
-                stack.callback(delattr, layer, "forward")
+            if plain:
+                stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+                if "torch._dynamo" in sys.modules:  # else nothing is compiled, and importing it takes seconds
+                    stack.enter_context(torch.compiler.set_stance("force_eager"))
+                for layer, forward in self._plain:
+                    layer.forward = forward
+                    stack.callback(delattr, layer, "forward")
             yield
 
 
@@ -44,4 +48,6 @@ def _plain_forward(layer: Any) -> Callable | None:
 
 def _weight_norm(dim: int, length: Tensor, direction: Tensor) -> Tensor:
     """torch's own treats the norm as a constant in its second derivative, and says nothing."""
-    return direction * (length / torch.norm_except_dim(direction, 2, dim))
+    others = [each for each in range(direction.dim()) if dim == -1 or each != dim % direction.dim()]
+    norms = torch.linalg.vector_norm(direction, dim=others, keepdim=True) if others else direction.abs()
+    return direction * (length / norms)
