@@ -172,8 +172,12 @@ class _Walk:
 
     def _enter_class(self, cls: type, module: str) -> None:
         self._record(module, cls.__qualname__, [self._describe(base) for base in cls.__bases__])
-        factories = {each.name: each.default_factory for each in fields(cls)} if is_dataclass(cls) else {}
-        members = {name: each for name, each in factories.items() if each is not MISSING} | dict(vars(cls))
+        members = dict(vars(cls))
+        for each in fields(cls) if is_dataclass(cls) else ():
+            if each.default_factory is not MISSING:
+                members[each.name] = each.default_factory
+            elif issubclass(cls, Method) and each.name in inspect.get_annotations(cls):  # how it is searched
+                members[each.name] = [each.default, {**each.metadata, "doc": ""}]
         for name, member in members.items():
             ignored = name in _IGNORED and issubclass(cls, Settings)
             written = isinstance(member, FunctionType) and member.__code__.co_qualname.endswith(

@@ -19,12 +19,14 @@ from bisweep.limits import MOST_CONFIGURATIONS
 from bisweep.orchestrator.planning.plan import Plan
 from bisweep.orchestrator.record.outline import Outline
 from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.search import designs
+from bisweep.orchestrator.search.designs import Point
+from bisweep.orchestrator.search.selection import ranked
 from bisweep.orchestrator.search.study import GroupStudy, quiet_optuna
 from bisweep.orchestrator.search.widening import Widening, widen
 from bisweep.search_spaces import Axis, MethodSpace, Range
 from bisweep.search_spaces.axes import is_varied
 
-Point = Mapping[str, Any]
 SamplerFactory = Callable[[int], BaseSampler]
 
 #: TPE learns between rounds. The first has a third of the trials, and each later one a sixth.
@@ -66,17 +68,14 @@ def propose(
     study.level(earlier, outline.groups[group].axes | dict(change.axes))
     study.optuna.sampler = factory(number) if factory else _sampler(outline, number)
     block = _block_size(wanted) if outline.confirm else 1
-    designed = change.probes[: wanted // 2]
-    if outline.confirm and (change.region or not number or outline.search == "random"):
-        designed = _space_filling(space, change.region or space.axes, wanted, block, number)
     # A user's sampler proposes everything.
-    given = chain([] if factory else designed, repeat({}))
+    given = chain([] if factory else _designed(space, outline, earlier, change, number, wanted), repeat({}))
     for draw, fixed in enumerate(islice(given, 1000 + 100 * wanted)):
         repeats = draw - len(batch.runs)
         if repeats == REPEATS_ALLOWED and outline.search == "tpe":
             study.optuna.sampler = RandomSampler(seed=number)
         if not fixed and len(batch.runs) % block and repeats < REPEATS_ALLOWED:
-            fixed = {name: batch.runs[-1].proposal[name] for name in _shared(space)}
+            fixed = {name: batch.runs[-1].proposal[name] for name in designs.shared(space)}
         trial = study.ask(fixed)
         if batch.add(trial.params):
             study.adopt(trial, batch.runs[-1])
@@ -142,36 +141,18 @@ def _block_size(trials: int) -> int:
     return max(min(BLOCK, math.ceil(trials / 2)), min(LARGEST_BLOCK, math.ceil(trials / BLOCK)))
 
 
-def _shared(space: MethodSpace) -> list[str]:
-    """The searched settings on which the configurations of a pack must agree."""
-    return [
-        name for name in space.defaults.shared_values() if name in space.axes and is_varied(space.axes[name])
-    ]
-
-
-def _space_filling(
-    space: MethodSpace, axes: Mapping[str, Axis], count: int, block: int, seed: int
-) -> list[Point]:
-    """A Latin hypercube of the floats, and a smaller one, with a point for each block, of the rest."""
-    from scipy.stats import qmc  # slow to import
-
-    def cube(names: list[str], points: int) -> list[dict[str, Any]]:
-        even = "random-cd" if len(names) > 1 and 2 < points <= 256 else None
-        places = qmc.LatinHypercube(len(names), optimization=even, seed=seed).random(points).tolist()
-        return [
-            {name: _value_at(axes[name], place) for name, place in zip(names, row, strict=True)}
-            for row in places
-        ]
-
-    shared = _shared(space)
-    floats = cube([name for name, axis in axes.items() if is_varied(axis) and name not in shared], count)
-    blocks = cube(shared, math.ceil(count / block))
-    return [point | blocks[index // block] for index, point in enumerate(floats)]
-
-
-def _value_at(axis: Axis, place: float) -> Any:
-    if not isinstance(axis, Range):
-        return axis.values[int(place * len(axis.values))]
-    return (
-        round(axis.at(place)) if isinstance(axis.low, int) else min(max(axis.at(place), axis.low), axis.high)
-    )
+def _designed(
+    space: MethodSpace, outline: Outline, earlier: Sequence[Run], change: Widening, number: int, wanted: int
+) -> Sequence[Point]:
+    """The points with which a round begins. The sampler proposes the rest."""
+    if not outline.confirm:
+        return change.probes[: wanted // 2]
+    if change.region or outline.search == "random":
+        return designs.space_filling(space, change.region or space.axes, wanted, _block_size(wanted), number)
+    if not number:
+        return designs.opening(space, wanted, _block_size(wanted))
+    if not (finished := ranked(earlier, outline)):
+        return []
+    best = finished[0].proposal
+    probes = [*change.probes, *(designs.upper_ends(space, best) if number == 1 and wanted >= BLOCK else ())]
+    return [*probes[: wanted // 2], *designs.neighbours(space, best, wanted // 2, number)[len(probes) :]]

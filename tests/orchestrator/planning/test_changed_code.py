@@ -81,6 +81,8 @@ def edit(tmp_path, registries):
         ("mine.py", '"""Another."""', "# no docstring\n", []),
         ("mine.py", "# a comment", "", []),
         ("damping.py", "    return", '    """Says why."""\n    return', []),
+        ("mine.py", "0.03, above", '0.03, "a description", above', []),
+        ("mine.py", "above=0", "above=0, span=10", ["method"]),
         ("mine.py", "SCALE = 1.0", "SCALE = 0.9", ["method"]),
         ("mine.py", "[1.0, 1.0]", "[0.9, 1.0]", ["method"]),
         ("mine.py", "v * SCALE", "v / SCALE", ["method"]),
