@@ -33,6 +33,7 @@ ENVIRONMENT = NO_CALLS_HOME | {
     "no_proxy": f"localhost,127.0.0.1,{SWITCH},172.31.0.0/16",
     "AWS_DEFAULT_REGION": "us-west-2",
     "AWS_ENDPOINT_URL": f"http://{SWITCH}:4566",
+    "RAY_worker_niceness": "0",  # or, on a busy machine, workers would hardly run
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "100000000",
 }
 

@@ -51,7 +51,10 @@ def test_it_listens_on_loopback_only_where_there_is_a_route_out(make_sweep):
     assert hosts and all(host != "*" and is_loopback(host) for host in hosts), listed
 
 
-@pytest.mark.parametrize("blow", ["ctrl-c", pytest.param("sigkill", marks=pytest.mark.endurance)])
+@pytest.mark.parametrize(
+    "blow",
+    [pytest.param("ctrl-c", marks=pytest.mark.slow), pytest.param("sigkill", marks=pytest.mark.endurance)],
+)
 def test_ray_ends_with_its_driver_and_the_same_command_goes_on(make_sweep, undisturbed, blow):
     sweep = make_sweep(*TPE_WITH_PRUNING, "--workers", 1, "--checkpoint-seconds", 0)
     sweep.hold_at(25)

@@ -20,6 +20,10 @@ STOPPED = ["stopped-grid", "stopped-tpe", "stopped-plugin", "stopped-methods"]
 MARK = 1000  # seconds
 
 
+def slow_but(names, *quick):
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
 def curves(folder):
     results = Results(folder)
     return dict(zip((run.key for run in results.runs), results.curves(results.runs), strict=True))
@@ -45,7 +49,7 @@ def test_a_finished_sweep_is_read_and_repeated_with_no_new_run(release, name, co
     assert len(client.search_runs([experiment.experiment_id])) == len(spent)
 
 
-@pytest.mark.parametrize("name", STOPPED)
+@pytest.mark.parametrize("name", slow_but(STOPPED, "stopped-grid", "stopped-tpe"))
 def test_a_stopped_sweep_goes_on_from_its_checkpoints(release, name, command, assert_holds, shared_ray):
     expected = release.expected(name)
     folder = release.home / expected["folder"]
@@ -73,13 +77,7 @@ def mark_clock(path):
     return path.parent.name
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        name if name in ("finished", "stopped-plugin") else pytest.param(name, marks=pytest.mark.slow)
-        for name in FINISHED + STOPPED
-    ],
-)
+@pytest.mark.parametrize("name", slow_but(FINISHED + STOPPED, "finished", "stopped-plugin"))
 def test_it_reports_and_replaces_its_old_report(untouched, name):
     expected = untouched.expected(name)
     report = untouched.home / expected["folder"] / "report"
