@@ -160,9 +160,9 @@ def write_report(arguments: Namespace) -> int:
     from bisweep.orchestrator.report import write
 
     files = write(arguments.folders, out=arguments.out, methods=arguments.methods, metric=arguments.metric)
+    print_verdict(files[1].read_text(encoding="utf-8"), make_console(stderr=True))
     if arguments.json:
         return _print_json({"files": [str(path) for path in files]})
-    print_verdict(files[1].read_text(encoding="utf-8"), make_console(stderr=True))
     print(files[0])
     return 0
 
