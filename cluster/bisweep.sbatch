@@ -29,7 +29,8 @@ export RAY_TMPDIR=${RAY_TMPDIR:-/tmp/bisweep-$SLURM_JOB_ID}
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=none://none
 cluster=()
 
-# Slurm ends these processes with the job. `ray stop` would also end those of the user's other jobs.
+free_port() { python3 -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])'; }
+
 start_ray_on_every_node() {
     local cores=$SLURM_CPUS_PER_TASK port address
     local mebibytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cores))}
@@ -39,27 +40,36 @@ start_ray_on_every_node() {
     ((mebibytes == 0)) || node+=(--memory=$((mebibytes * 2 ** 20)))
     RAY_AUTH_TOKEN=$(python3 -c 'import secrets; print(secrets.token_hex(32))')
     export RAY_AUTH_MODE=token RAY_AUTH_TOKEN
-    port=$(python3 -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])')
+    port=$(free_port)
     address=$(python3 -c 'import ray; print(ray.util.get_node_ip_address())'):$port
 
+    # Not `ray stop`, which would also end the Ray of the user's other jobs.
+    trap 'kill $(jobs -pr) 2>/dev/null || true; wait' EXIT
+    mkdir -p "$RAY_TMPDIR"
     # The proxy fails Ray's questions to cloud metadata addresses.
     all_proxy=none://none no_proxy=localhost,127.0.0.1,${address%:*} \
-        ray start --head --port="$port" --include-dashboard=false "${node[@]}" >/dev/null &
+        ray start --head --port="$port" --include-dashboard=false --ray-client-server-port="$(free_port)" \
+        "${node[@]}" &>"$RAY_TMPDIR/head.log" &
     wait_for_nodes "$address" 1
     local others=$((SLURM_JOB_NUM_NODES - 1))
     srun --nodes="$others" --ntasks="$others" --cpus-per-task="$cores" --exclude="$SLURMD_NODENAME" \
-        --no-kill --kill-on-bad-exit=0 ray start --address="$address" "${node[@]}" >/dev/null &
+        --no-kill --kill-on-bad-exit=0 ray start --address="$address" "${node[@]}" &>"$RAY_TMPDIR/others.log" &
     wait_for_nodes "$address" "$SLURM_JOB_NUM_NODES"
     cluster=(--address "$address")
 }
 
 # Packs are cut for the nodes that are there when the sweep starts.
 wait_for_nodes() {
-    timeout 600 python3 - "$@" <<'END' || fail "Ray did not start on $2 nodes; its logs are under $RAY_TMPDIR on each"
+    timeout 600 python3 - "$@" <<'END' || fail "Ray did not start on $2 nodes: $(tail "$RAY_TMPDIR"/*.log)"
 import logging, sys, time
 import ray
 
-ray.init(sys.argv[1], logging_level=logging.CRITICAL)
+while not ray.is_initialized():
+    try:
+        ray.init(sys.argv[1], logging_level=logging.CRITICAL)
+    except (ConnectionError, RuntimeError):  # the head is still starting
+        ray.shutdown()
+        time.sleep(1)
 while sum(node["Alive"] for node in ray.nodes()) < int(sys.argv[2]):
     time.sleep(1)
 END

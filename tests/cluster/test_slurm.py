@@ -19,6 +19,11 @@ from .sweeps import HERE, TPE_WITH_PRUNING, Sweep, assert_same_result
 SCRIPT = PROJECT / "cluster/bisweep.sbatch"
 STAND_INS = {
     "scontrol": 'echo "scontrol $*"',
+    "ray": 'echo "$*"; exec sleep 100',
+    "srun": 'echo "$*"; exec sleep 100',
+    "python3": """[ "$1" = -c ] && echo 9 && exit
+        case $3 in 1) log=head ;; *) log=others ;; esac
+        until [ -s "$RAY_TMPDIR/$log.log" ]; do sleep 0.02; done""",
     "bisweep": """trap 'sleep 0.1; echo saved; exit 130' TERM
         echo "began with [$3] on GPUs [${CUDA_VISIBLE_DEVICES-all}] in $RAY_TMPDIR"
         until [ "$STATUS" ]; do sleep 0.02; done; exit $STATUS""",
@@ -49,6 +54,18 @@ def test_near_the_time_limit_it_saves_and_is_then_requeued(job, restarts, last):
     running.wait()
     lines = running.log.read_text().splitlines()
     assert lines[1] == "saved" and lines[-1].endswith(last)
+
+
+def test_on_several_nodes_ray_gets_what_was_allotted_and_ends_with_the_job(job, tmp_path):
+    allotted = {"JOB_NUM_NODES": "3", "CPUS_PER_TASK": "8", "MEM_PER_CPU": "1024"}
+    given = {f"SLURM_{name}": value for name, value in allotted.items()}
+    running = job(STATUS="1", SLURMD_NODENAME="first", RAY_TMPDIR=str(tmp_path / "ray"), **given)
+    assert running.wait(60) == 1
+    head, others = ((tmp_path / f"ray/{name}.log").read_text().split() for name in ("head", "others"))
+    assert {"--num-cpus=8", f"--memory={8 * 2**30}"} <= set(head) & set(others)
+    assert {"--nodes=2", "--exclude=first", "--address=9:9"} <= set(others)
+    with pytest.raises(ProcessLookupError):
+        os.killpg(running.pid, 0)
 
 
 @pytest.fixture
@@ -103,7 +120,7 @@ def test_a_job_that_is_cut_off_and_requeued_gives_the_same_winners(network, slur
     until(lambda: sum(cores_in_use()) >= nodes)
     sweep.hold_at(40)
     until(lambda: len(sweep.steps()) >= 40)
-    assert sorted(cores_in_use()) == [nodes - 1, 1]
+    assert max(cores_in_use()) == 1  # of each node's 16
     minutes = int(slurm(f"squeue -h -j {job} -o %M").split(":")[0]) + 2
     slurm(f"scontrol update job={job} TimeLimit={minutes}")
     until(lambda: "Restarts=1" in slurm(f"scontrol show job {job}"))
@@ -113,7 +130,7 @@ def test_a_job_that_is_cut_off_and_requeued_gives_the_same_winners(network, slur
 
     log = (sweep.folder / "log").read_text()
     assert "the job is requeued" in log and "Resuming" in log and "Traceback" not in log
-    (sweep.folder / "stdout").write_text(log.splitlines()[-1])
+    (sweep.folder / "stdout").write_text(next(line for line in log.splitlines() if line.startswith("{")))
     assert_same_result(sweep, undisturbed)
     assert set(sweep.repeats()) <= {1}
     assert len({run.provenance["node"] for run in Results(sweep.out).runs}) >= nodes
