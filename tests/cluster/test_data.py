@@ -5,6 +5,7 @@ import struct
 from pathlib import Path
 
 import pytest
+import torch
 from pyarrow import fs
 from torchvision import datasets
 
@@ -15,6 +16,7 @@ from bisweep.orchestrator.planning.plan import make_plan
 from bisweep.tasks import TASKS
 from bisweep.tasks.cache import cache_path
 from bisweep.tasks.cleaning.sources import IdxSource
+from bisweep.tasks.regularization.data import held_out
 
 pytestmark = pytest.mark.usefixtures("offline")
 
@@ -84,3 +86,12 @@ def test_a_fresh_node_gets_the_data_from_the_storage(mirror, tmp_path, monkeypat
     monkeypatch.setenv("BISWEEP_DATA", str(tmp_path / "worker"))
     shared.receive()
     assert task.prepare() == checksum and len(task.test_split().labels) == 10000
+
+
+def test_20_newsgroups_reaches_a_worker_without_its_host(needs_data, tmp_path, monkeypatch):
+    task = needs_data(TASKS["regularization-20news"]())
+    checksum = task.prepare()
+    shared = SharedData.sent(fs.LocalFileSystem(), str(tmp_path / "storage"), task.fetch())
+    monkeypatch.setenv("BISWEEP_DATA", str(tmp_path / "worker"))
+    shared.receive()
+    assert task.prepare() == checksum and len(held_out("test", torch.device("cpu"))) > 3700

@@ -59,9 +59,9 @@ def test_near_the_time_limit_it_saves_and_is_then_requeued(job, restarts, last):
 def test_on_several_nodes_ray_gets_what_was_allotted_and_ends_with_the_job(job, tmp_path):
     allotted = {"JOB_NUM_NODES": "3", "CPUS_PER_TASK": "8", "MEM_PER_CPU": "1024"}
     given = {f"SLURM_{name}": value for name, value in allotted.items()}
-    running = job(STATUS="1", SLURMD_NODENAME="first", RAY_TMPDIR=str(tmp_path / "ray"), **given)
+    running = job(STATUS="1", SLURMD_NODENAME="first", RAY_TMPDIR=str(tmp_path / "logs"), **given)
     assert running.wait(60) == 1
-    head, others = ((tmp_path / f"ray/{name}.log").read_text().split() for name in ("head", "others"))
+    head, others = ((tmp_path / f"logs/{name}.log").read_text().split() for name in ("head", "others"))
     assert {"--num-cpus=8", f"--memory={8 * 2**30}"} <= set(head) & set(others)
     assert {"--nodes=2", "--exclude=first", "--address=9:9"} <= set(others)
     with pytest.raises(ProcessLookupError):
