@@ -88,6 +88,7 @@ def test_a_fresh_node_gets_the_data_from_the_storage(mirror, tmp_path, monkeypat
     assert task.prepare() == checksum and len(task.test_split().labels) == 10000
 
 
+@pytest.mark.slow
 def test_20_newsgroups_reaches_a_worker_without_its_host(needs_data, tmp_path, monkeypatch):
     task = needs_data(TASKS["regularization-20news"]())
     checksum = task.prepare()
