@@ -95,7 +95,7 @@ def clear_leads(tasks: Sequence[Contest]) -> Leads:
 
 
 def rank_tasks(tasks: Sequence[Contest]) -> list[Standing]:
-    """By mean rank. A method is ahead of another if it leads clearly on more tasks than it trails on."""
+    """By mean rank. A method is ahead of another if it leads clearly on most of the tasks that they share."""
     if len(tasks) == 1:
         return rank_task(tasks[0])
     leads = clear_leads(tasks)
@@ -107,10 +107,9 @@ def rank_tasks(tasks: Sequence[Contest]) -> list[Standing]:
     names = sorted(titles, key=orders.__getitem__)
 
     def ahead(one: str, other: str) -> bool:
-        shared = {name: task for name, task in places.items() if one in task and other in task}
+        shared = [name for name, task in places.items() if one in task and other in task]
         clear = sum((name, one, other) in leads for name in shared)
-        trailing = sum(task[one].rank > task[other].rank for task in shared.values())
-        return clear > trailing and orders[one] < orders[other]
+        return 2 * clear > len(shared) and orders[one] < orders[other]
 
     return [
         Standing(

@@ -129,7 +129,10 @@ def overall(tasks: Sequence[Contest]) -> Iterator[Picture]:
                 list(ratios.values()), standings, {each.name: look[each.name] for each in named}
             )
             canvas.panels[0].set_xlabel(f"τ, a factor on the best {name}")
-            caption = f"A performance profile: the share of tasks on which {meaning}. Higher is better."
+            caption = (
+                f"A performance profile: the share of tasks on which {meaning}. Higher is better, and lines "
+                "are set a hair apart so that each can be seen."
+            )
             if absent := [task.name for task in tasks if task.name not in ratios]:
                 caption += f" There is no such factor on {', '.join(absent)}."
             yield canvas.picture(f"profile_{name}", caption, unfinished)
@@ -144,10 +147,8 @@ def _profile(
     for place, each in enumerate(standings):
         own = np.array([task.get(each.name, math.inf) for task in ratios])
         steps = [1.0, *sorted(own[own <= end]), end]
-        # Lines that coincide are set a hair apart, so that each can be seen.
-        shares = np.array([100 * (own <= step).mean() for step in steps]) + 1.0 * (
-            len(look) / 2 - min(place, len(look))
-        )
+        hair = (len(look) - 1) / 2 - min(place, len(look))
+        shares = [100 * (own <= step).mean() + 0.8 * hair for step in steps]
         axes.step(steps, shares, where="post", **look.get(each.name, OTHERS))
         if each.name in look:
             canvas.explain(each.title, look[each.name])

@@ -105,7 +105,7 @@ def test_mean_ranks_over_tasks_are_scipys_and_their_bounds_follow_the_clear_lead
     standings = rank_tasks(tasks)
     assert [each.value for each in standings] == pytest.approx(expected)
     assert standings[0].bounds == pytest.approx((1, 5 / 3))
-    assert standings[0].tied_with == ["b"]
+    assert standings[0].tied_with == ["b"]  # one clear lead in three tasks is not enough
     assert verdict(*tasks).text.startswith("Over 3 tasks, a has the best mean rank, 1.3")
 
 
