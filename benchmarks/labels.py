@@ -1,6 +1,7 @@
-"""`bisweep clean` beside cleanlab, and its time and memory as the rows grow.
+"""`bisweep clean` beside cleanlab, a plain regression and tuned hyper-cleaning; and its time and memory.
 
-python benchmarks/labels.py quality [SET ...]    # needs the `benchmark` extra
+python benchmarks/labels.py quality [SET ...] [--data FOLDER]    # needs the `benchmark` extra
+python benchmarks/labels.py bilevel [SET ...] --data FOLDER
 python benchmarks/labels.py scale [ROWS ...]
 """
 
@@ -10,120 +11,141 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from sklearn import datasets
+import torch
+from label_sets import IMAGE_SETS, REAL_SETS, TABLE_SETS, Sample, corrupt, images, real, redrawn
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score, roc_auc_score
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, train_test_split
+from sklearn.metrics import f1_score, precision_recall_curve, roc_auc_score
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
-from bisweep.labels import clean
-from bisweep.tasks import TASKS
+from bisweep.labels import Findings, clean
+from bisweep.labels.task import deal
+from bisweep.tasks import Pack
+from bisweep.tasks.cleaning.data import Split, Splits
+from bisweep.tasks.cleaning.task import CleaningTask
 
-IMAGE_SETS, TABLE_SETS = ("mnist", "fashion"), ("breast_cancer", "wine")
-CELLS = [("none", 0.0)] + [(kind, rate) for kind in ("uniform", "similar") for rate in (0.05, 0.2, 0.5)]
-#: The small sets have only a handful of wrong rows at 5%, so their figures are means over this many draws.
-TABLE_DRAWS = 3
-
-Rows = tuple[np.ndarray, np.ndarray]
-
-
-def images(name: str) -> Rows:
-    pool = TASKS[f"cleaning-{name}"]().pool()
-    return pool.features.numpy(), pool.labels.numpy()
+FILTERS = ("prune_by_noise_rate", "prune_by_class", "both", "confident_learning")
+#: Hyper-cleaning's grid: the ridge, `outer_lr` for each row, and the model's rate times the widest variance.
+RIDGES, WEIGHT_RATES, MODEL_RATES = (0.001, 0.01, 0.1), (0.02, 0.2, 2.0), (0.3, 1.5)
+STEPS, SCORE_EVERY = 200, 25
 
 
-def draws(name: str) -> Iterator[list[np.ndarray]]:
-    """Doubtful rows, trusted rows, and the true labels of each."""
-    if name in IMAGE_SETS:
-        pixels, labels = images(name)
-        yield train_test_split(pixels[:10000], labels[:10000], test_size=5000, random_state=0)
-        return
-    features, labels = getattr(datasets, f"load_{name}")(return_X_y=True)
-    for seed in range(TABLE_DRAWS):
-        yield train_test_split(features, labels, test_size=0.2, stratify=labels, random_state=seed)
+def cleaned(sample: Sample, given: np.ndarray) -> Findings:
+    rows = len(given)
+    return clean(sample.rows[:rows], given, sample.rows[rows:], sample.truth[rows:])
 
 
-def corrupt(scaled: np.ndarray, truth: np.ndarray, kind: str, rate: float, seed: int) -> np.ndarray:
-    """Chosen rows are redrawn from all classes, or move to the class with the nearest mean."""
-    random, classes = np.random.default_rng(seed), truth.max() + 1
-    chosen = random.permutation(len(truth)) < round(rate * len(truth))
-    if kind == "uniform":
-        return np.where(chosen, random.integers(classes, size=len(truth)), truth)
-    means = np.stack([scaled[truth == each].mean(axis=0) for each in range(classes)])
-    distances = np.linalg.norm(means[:, None] - means, axis=2) + np.diag(np.full(classes, np.inf))
-    # Swapping two classes both ways would be uniform noise again, so only the first one moves.
-    nearest = distances.argmin(axis=1) if classes > 2 else np.array([1, 1])
-    return np.where(chosen, nearest[truth], truth)
+def regressions(sample: Sample) -> Iterator[tuple[LogisticRegression, np.ndarray]]:
+    """For each view, a logistic regression tuned on the trusted rows, and its view of the doubtful ones."""
+    rows = sample.doubtful
+    for view in sample.views:
+        variance = view.var(axis=0).sum() if isinstance(view, np.ndarray) else 1
+        strengths = {"C": np.array([1, 10, 100, 1000]) / variance}
+        search = GridSearchCV(LogisticRegression(), strengths, scoring="neg_log_loss", cv=3)
+        search.fit(view[rows:], sample.truth[rows:])
+        yield search.best_estimator_, search.predict_proba(view[:rows])
 
 
-class Cleanlab:
-    """cleanlab with four models: logistic regression on the columns or on Gaussian-kernel features, fitted
-    to the trusted rows alone, or to them and the other folds of the doubtful rows."""
+def cleanlab_flags(sample: Sample, given: np.ndarray, fitted: list) -> Iterator[np.ndarray]:
+    """Each filter, on each regression: as fitted, and again with the other folds of the doubtful rows."""
+    from cleanlab.filter import find_label_issues
 
-    def __init__(self, doubtful: np.ndarray, trusted: np.ndarray, trusted_labels: np.ndarray) -> None:
-        both, self.trusted_labels = np.concatenate([doubtful, trusted]), trusted_labels
-        kernel = Nystroem(gamma=1 / both.var(axis=0).sum(), n_components=min(1200, len(both)), random_state=0)
-        self.models = []
-        for features in (both, kernel.fit_transform(both)):
-            unsure, sure = np.split(features - features.mean(axis=0), [len(doubtful)])
-            strengths = np.array([1, 10, 100, 1000]) / features.var(axis=0).sum()
-            search = GridSearchCV(LogisticRegression(), {"C": strengths}, scoring="neg_log_loss", cv=3)
-            model = search.fit(sure, trusted_labels).best_estimator_
-            self.models.append((model, unsure, sure, model.predict_proba(unsure)))
-
-    def verdicts(self, given: np.ndarray) -> Iterator[Rows]:
-        """Flags and suspicion from each model; first the usual one, cross-validated on the columns."""
-        from cleanlab.filter import find_label_issues
-        from cleanlab.rank import get_label_quality_scores
-
-        for model, unsure, sure, from_trusted in self.models:
-            crossed = np.empty_like(from_trusted)
-            for fit, held in StratifiedKFold(5, shuffle=True, random_state=0).split(unsure, given):
-                model.fit(np.concatenate([unsure[fit], sure]), np.append(given[fit], self.trusted_labels))
-                crossed[held] = model.predict_proba(unsure[held])
-            for each in (crossed, from_trusted):
-                yield find_label_issues(given, each, n_jobs=1), -get_label_quality_scores(given, each)
+    labels = np.append(given, sample.truth[len(given) :])
+    for view, (model, from_trusted) in zip(sample.views, fitted, strict=True):
+        crossed = np.empty_like(from_trusted)
+        for _, held in StratifiedKFold(5, shuffle=True, random_state=0).split(given, given):
+            rest = np.delete(np.arange(len(labels)), held)
+            crossed[held] = model.fit(view[rest], labels[rest]).predict_proba(view[held])
+        for probabilities, by in product((crossed, from_trusted), FILTERS):
+            yield find_label_issues(given, probabilities, filter_by=by, n_jobs=1)
 
 
-def figures(wrong: np.ndarray, flagged: np.ndarray, suspicion: np.ndarray) -> list[float]:
-    return [f1_score(wrong, flagged), roc_auc_score(wrong, suspicion)] if wrong.any() else [flagged.mean()]
+def quality(name: str, samples: Iterator[Sample]) -> None:
+    """F1; or where no label is wrong, the share that is flagged. Rivals get their best in hindsight."""
+    cells = defaultdict(list)
+    for sample in samples:
+        fitted = list(regressions(sample))
+        for kind, given in sample.given.items():
+            ours, wrong = cleaned(sample, given), given != sample.truth[: len(given)]
+            flags = [ours.flagged, clean(sample.rows[: len(given)], given).flagged]
+            flags += [each.argmax(axis=1) != given for _, each in fitted]
+            flags += cleanlab_flags(sample, given, fitted)
+            scores = [f1_score(wrong, each) if wrong.any() else each.mean() for each in flags]
+            shares = wrong.mean(), ours.wrong_share, *ours.wrong_share_interval
+            cells[kind].append([*shares, ours.systematic, *scores])
+    for kind, draws in cells.items():
+        wrong, share, low, high, systematic, ours, alone, *rivals = np.mean(draws, axis=0)
+        best, form = (max, "{:.3f}") if wrong else (min, "flags {:.1%}")
+        estimate = f"{share:.1%} ({100 * low:.0f}–{100 * high:.0f})" + " S" * bool(systematic)
+        scores = map(form.format, (ours, best(rivals[2:]), best(rivals[:2]), alone))
+        print(f"| {name} | {kind} | {wrong:.1%} | {estimate} | {' | '.join(scores)} |", flush=True)
 
 
-def quality(names: list[str]) -> None:
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    print("| Set | Noise | Wrong | Estimated | bisweep | cleanlab | Its best of 4 | bisweep, none trusted |")
-    print("| --- " * 8 + "|")
-    wins, cells = np.zeros((2, 2), dtype=int), 0
-    for name in names:
-        scores, shares = {cell: [] for cell in CELLS}, {cell: [] for cell in CELLS}
-        for seed, (doubtful, trusted, truth, trusted_labels) in enumerate(draws(name)):
-            scale = np.float32(255) if name in IMAGE_SETS else doubtful.std(axis=0)
-            rival = Cleanlab(doubtful / scale, trusted / scale, trusted_labels)
-            for cell in CELLS:
-                given = corrupt(doubtful / scale, truth, *cell, seed)
-                ours = [clean(doubtful, given, trusted, trusted_labels), clean(doubtful, given)]
-                verdicts = [(each.flagged, each.suspicion) for each in ours] + list(rival.verdicts(given))
-                scores[cell].append([figures(given != truth, *verdict) for verdict in verdicts])
-                shares[cell].append([(given != truth).mean(), ours[0].suspicion.mean()])
-        for kind, rate in CELLS:
-            ours, alone, *theirs = np.mean(scores[kind, rate], axis=0)
-            best = np.max(theirs, axis=0) if rate else np.min(theirs, axis=0)
-            form = "{:.3f}, {:.3f}" if rate else "flags {:.1%}"
-            row = [name, f"{rate:.0%} {kind}" if rate else kind]
-            row += [f"{share:.1%}" for share in np.mean(shares[kind, rate], axis=0)]
-            row += [form.format(*each) for each in (ours, theirs[0], best, alone)]
-            print(f"| {' | '.join(row)} |", flush=True)
-            if rate:
-                wins, cells = wins + (ours >= np.stack([theirs[0], best])), cells + 1
-    for rival_name, (f1, auroc) in zip(("cleanlab", "its best of 4"), wins, strict=True):
-        print(f"At least {rival_name}: F1 in {f1} of {cells} cells, AUROC in {auroc}.")
+@dataclass(frozen=True)
+class GivenRows(CleaningTask):
+    rows: Splits = field(kw_only=True)
+    ridge: float = field(kw_only=True)
+
+    def splits(self, seed: int) -> Splits:
+        return self.rows
+
+
+def hyper_cleanings(sample: Sample, given: np.ndarray) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
+    """For each configuration and stopping point: its loss on validation 2, probabilities and row weights."""
+    view = sample.views[isinstance(sample.rows, np.ndarray) - 1]  # the dense one
+    features, rows = torch.tensor(view - view.mean(axis=0)).float(), len(given)
+    train, trusted, truth = features[:rows], features[rows:], torch.tensor(sample.truth[rows:])
+    *first, second = deal(truth, 4, seed=0)
+    parts = (Split(trusted[part], truth[part]) for part in (torch.cat(first), second))
+    splits = Splits(Split(train, torch.tensor(given).long()), *parts, int(truth.max()) + 1)
+    spread = float(torch.linalg.eigvalsh(train.T @ train)[-1] / rows / train.var())
+    grid = [
+        {"outer_lr": weights * rows, "theta_lr": model / spread, "inner_lr": model / spread}
+        for weights, model in product(WEIGHT_RATES, MODEL_RATES)
+    ]
+    for ridge in RIDGES:
+        task = GivenRows(rows=splits, ridge=ridge)
+        learner = task.learner(Pack([task.configure("bome", settings) for settings in grid], 0))
+        for step in range(1, STEPS + 1):
+            learner.advance()
+            if step % SCORE_EVERY == 0:
+                losses = task.validate(learner)["val2_loss"]
+                for row in losses.isfinite().nonzero()[:, 0]:
+                    logits = task.predictor(learner, int(row)).module(train).detach()
+                    yield (
+                        float(losses[row]),
+                        logits.softmax(dim=1).numpy(),
+                        learner.state.v[row].numpy().copy(),
+                    )
+
+
+def bilevel(name: str, samples: Iterator[Sample]) -> None:
+    sample = next(samples)
+    given = list(sample.given.values())[1]
+    wrong, ours = given != sample.truth[: len(given)], cleaned(sample, given)
+    runs = list(hyper_cleanings(sample, given))
+    _, probabilities, weights = min(runs, key=lambda run: run[0])
+    precision, recall, _ = precision_recall_curve(wrong, -weights)
+    blend = 0.75 * ours.suspicion + 0.25 * (1 - probabilities[np.arange(len(given)), given])
+    scores = [
+        f1_score(wrong, ours.flagged),
+        f1_score(wrong, probabilities.argmax(axis=1) != given),
+        max(f1_score(wrong, each.argmax(axis=1) != given) for _, each, _ in runs),
+        np.max(2 * precision * recall / (precision + recall + 1e-12)),
+        f1_score(wrong, blend > 0.5),
+        roc_auc_score(wrong, ours.suspicion),
+        roc_auc_score(wrong, blend),
+    ]
+    print(f"| {name} | {' | '.join(f'{score:.3f}' for score in scores)} |", flush=True)
 
 
 def scale(sizes: list[int]) -> None:
@@ -143,7 +165,7 @@ def scale(sizes: list[int]) -> None:
                     f"x{place}": (each + 0.5) / np.float32(257) for place, each in enumerate(pixels[rows].T)
                 }
                 pyarrow.csv.write_csv(pa.table({**columns, "digit": labels[rows]}), path)
-            command = [sys.executable, "-m", "bisweep.orchestrator", "clean", table, "--label", "digit"]
+            command = [sys.executable, "-m", "bisweep", "clean", table, "--label", "digit"]
             child = subprocess.Popen(
                 [*command, "--trusted", trusted, "--out", out], stdout=subprocess.DEVNULL
             )
@@ -157,12 +179,23 @@ def scale(sizes: list[int]) -> None:
             print(f"| {size} | {seconds:.0f} | {gibibytes:.2f} GiB | {f1:.3f} |", flush=True)
 
 
+HEADINGS = {
+    quality: "Set | Mistakes | Wrong | Estimated | bisweep | cleanlab | Regression | bisweep, none trusted",
+    bilevel: "Set | bisweep | Winner | Best run | Winner's weights | Blend | AUROC, bisweep | AUROC, blend",
+}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=("quality", "scale"))
+    parser.add_argument("what", choices=("quality", "bilevel", "scale"))
     parser.add_argument("which", nargs="*")
+    parser.add_argument("--data", type=Path, help=f"the folder that holds {', '.join(REAL_SETS)}")
     arguments = parser.parse_args()
-    if arguments.what == "quality":
-        quality(arguments.which or [*IMAGE_SETS, *TABLE_SETS])
-    else:
-        scale([int(size) for size in arguments.which] or [5000, 50000])
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    if arguments.what == "scale":
+        sys.exit(scale([int(size) for size in arguments.which] or [5000, 50000]))
+    if not arguments.data and set(arguments.which) & set(REAL_SETS):
+        parser.error("the sets with real mistakes need --data")
+    measure = quality if arguments.what == "quality" else bilevel
+    print(f"| {HEADINGS[measure]} |\n{'| --- ' * 8}|")
+    for name in arguments.which or (REAL_SETS if arguments.data else IMAGE_SETS + TABLE_SETS):
+        measure(name, real(name, arguments.data) if name in REAL_SETS else redrawn(name))

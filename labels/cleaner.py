@@ -40,11 +40,14 @@ class Findings:
     #: The input with the three columns added, if it was a DataFrame.
     table: pd.DataFrame | None = None
     _: KW_ONLY
-    #: The estimated share of the given labels that are wrong, and the range that the evidence allows.
-    wrong_share: float = math.nan
+    #: The range of `wrong_share` that the evidence allows.
     wrong_share_interval: tuple[float, float] = (0.0, 1.0)
     #: Whether the trusted rows contradict what the doubtful ones teach.
     systematic: bool = False
+
+    @property
+    def wrong_share(self) -> float:
+        return float(np.average(self.by_class["wrong_share"], weights=self.by_class["rows"]))
 
 
 def clean(
@@ -65,9 +68,7 @@ def clean(
         options[name] = [str(each) for each in (values if pd.api.types.is_list_like(values) else [values])]
     is_name = isinstance(label, Hashable) and not pd.api.types.is_list_like(label)
     if (trusted_labels is not None) != (trusted is not None and not is_name):
-        raise UsageError(
-            "trusted_labels goes with trusted, when label is the labels and not a column's name."
-        )
+        raise UsageError("trusted_labels goes with trusted, when label is not a column's name.")
 
     doubtful = _table("data", data, None if is_name else label)
     sure = None if trusted is None else _table("trusted", trusted, trusted_labels)
@@ -79,8 +80,8 @@ def clean(
     return replace(findings, table=data.assign(**{name: getattr(findings, name) for name in ADDED_COLUMNS}))
 
 
-def _array(values: Any) -> np.ndarray:
-    return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+def _untensored(values: Any) -> Any:
+    return values.numpy(force=True) if isinstance(values, torch.Tensor) else values
 
 
 def _table(source: str, data: Any, labels: Any) -> InputTable:
@@ -88,15 +89,14 @@ def _table(source: str, data: Any, labels: Any) -> InputTable:
         if scipy.sparse.issparse(data):
             check_size(source, *data.shape)
             data = data.toarray()
-        array = _array(data)
+        array = np.asarray(_untensored(data))
         if array.ndim < 2:
             raise UsageError(f"{source} must be a DataFrame, or an array of rows and columns.")
         data = pd.DataFrame(array.reshape(len(array), math.prod(array.shape[1:])), copy=False)
     table = from_frame(source, data)
     if labels is None:
         return table
-    if isinstance(labels, torch.Tensor):
-        labels = _array(labels)
+    labels = _untensored(labels)
     if np.shape(labels) != (len(data),):
         raise UsageError(f"{source} has {len(data)} rows, but its labels have shape {np.shape(labels)}.")
     column = from_frame(source, pd.Series(labels).to_frame()).cells.column(0)
@@ -116,16 +116,12 @@ def find(data: Dataset, seed: int) -> Findings:
     if len({type(name) for name in classes.names}) == 1 and not isinstance(classes.names[0], str):
         suggested = pd.Series(suggested).infer_objects().to_numpy()
 
-    judged = pd.DataFrame({"suspicion": suspicion, "flagged": flagged})[labelled].groupby(given[labelled])
-    by_class = judged.agg(
-        rows=("flagged", "size"), flagged=("flagged", "sum"), wrong_share=("suspicion", "mean")
-    )
+    judged = pd.DataFrame({"suspicion": suspicion, "flags": flagged})[labelled].groupby(given[labelled])
+    by_class = judged.agg(rows=("flags", "size"), flagged=("flags", "sum"), wrong_share=("suspicion", "mean"))
     by_class.index = pd.Index([classes.names[place] for place in by_class.index], name="label")
-    notes = [*data.notes, *_caveats(data, diagnosis)]
-    share = {"wrong_share": diagnosis.share, "wrong_share_interval": diagnosis.interval}
-    return Findings(
-        suspicion, flagged, suggested, by_class, data.columns, notes, systematic=diagnosis.systematic, **share
-    )
+    notes = [*data.notes, *_caveats(data, verdict)]
+    findings = Findings(suspicion, flagged, suggested, by_class, data.columns, notes)
+    return replace(findings, wrong_share_interval=verdict.interval, systematic=verdict.systematic)
 
 
 def _caveats(data: Dataset, diagnosis: Diagnosis) -> Iterator[str]:
@@ -141,7 +137,7 @@ def _caveats(data: Dataset, diagnosis: Diagnosis) -> Iterator[str]:
             "a rule or a model, so the true share may be far above the interval. --trusted adds checked rows."
         )
     elif not classes.all_trusted:
-        yield "A class has no trusted rows, so the result is weaker for that class."
+        yield "A class has no trusted rows, so the result is weaker: it cannot see systematic mistakes."
     checked = classes.trusted if len(classes.trusted) else classes.given[data.in_doubt]
     commonest = np.bincount(checked).max() / len(checked)
     if 1 - diagnosis.accuracy > 0.8 * (1 - commonest):

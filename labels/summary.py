@@ -5,6 +5,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 
 from bisweep.labels.cleaner import Findings
@@ -53,14 +54,9 @@ def as_text(summary: dict[str, Any]) -> str:
         listed = some(column["name"] for column in columns)
         lines.append(f"  {use}: {listed}" + (f" ({'; '.join(how)})" if how else ""))
 
-    names = [some([each["label"]]) for each in summary["classes"]]
-    width = max(map(len, ["Given label", *names]))
-    lines += ["", f"{'Given label':<{width}}  {'rows':>9}  {'flagged':>9}  estimated share wrong"]
-    for name, each in zip(names, summary["classes"], strict=True):
-        lines.append(
-            f"{name:<{width}}  {each['rows']:>9,}  {each['flagged']:>9,}  {each['wrong_share']:>6.1%}"
-        )
-    lines += ["", *summary["notes"]]
+    classes = pd.DataFrame(summary["classes"]).set_axis(["Given label", "rows", "flagged", "wrong"], axis=1)
+    forms = [lambda label: some([label]), "{:,}".format, "{:,}".format, "{:.1%} (estimated)".format]
+    lines += ["", classes.to_string(index=False, formatters=forms, col_space=9), "", *summary["notes"]]
     low, high = summary["wrong_share_interval"]
     lines.append(
         f"Flagged {summary['flagged']:,} of {summary['rows']:,} rows; an estimated "

@@ -22,17 +22,16 @@ def deal(labels: Tensor, parts: int, seed: int) -> list[Tensor]:
     return [by_class[part::parts] for part in range(parts)]
 
 
-def _take(split: Split, rows: Tensor) -> Split:
+def _take(split: Split, rows: Any) -> Split:
     return Split(split.features[rows], split.labels[rows])
 
 
 @dataclass(frozen=True)
 class _Rows:
     checksum: str
-    doubtful: Split = field(compare=False)
-    validation: Split = field(compare=False)
-    test: Split = field(compare=False)
-    classes: int = field(compare=False)
+    classes: int
+    #: Doubtful, validation and test.
+    parts: tuple[Split, Split, Split] = field(compare=False)
 
 
 @TASKS.register("cleaning-table")
@@ -64,12 +63,12 @@ class CleaningTable(CleaningTask):
         return self._loaded().checksum
 
     def splits(self, seed: int) -> Splits:
-        rows = self._loaded()
-        first, second = (_take(rows.validation, part) for part in deal(rows.validation.labels, 2, seed))
-        return Splits(rows.doubtful, first, second, rows.classes)
+        doubtful, validation, _ = (rows := self._loaded()).parts
+        first, second = (_take(validation, part) for part in deal(validation.labels, 2, seed))
+        return Splits(doubtful, first, second, rows.classes)
 
     def test_split(self) -> Split:
-        return self._loaded().test
+        return self._loaded().parts[2]
 
     def predictor(self, learner: Any, row: int) -> None:  # type: ignore[override]
         """None: the model takes encoded features, and so could not be used on the table's own rows."""
@@ -98,12 +97,9 @@ class CleaningTable(CleaningTask):
             hint = " (Here an option such as --skip-rows N is --set task.skip_rows=N.)"
             raise UsageError(f"{error}{hint if '--' in str(error) else ''}") from error
 
-        features, given, truth = map(
-            torch.from_numpy, (data.features, data.classes.given, data.classes.trusted)
-        )
-        doubtful = Split(features[data.in_doubt], given[data.in_doubt])
-        trusted = Split(features[len(given) :], truth)
+        doubtful = _take(Split(*map(torch.from_numpy, (data.features, data.classes.given))), data.in_doubt)
+        trusted = Split(*map(torch.from_numpy, (data.features[len(data.twins) :], data.classes.trusted)))
         first, second, test = deal(trusted.labels, 3, seed=0)
         parts = (doubtful, _take(trusted, torch.cat([first, second])), _take(trusted, test))
         digest = checksum(*(tensor for part in parts for tensor in (part.features, part.labels)))
-        return _Rows(digest, *parts, len(data.classes.names))
+        return _Rows(digest, len(data.classes.names), parts)

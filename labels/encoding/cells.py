@@ -125,23 +125,16 @@ def numbers(values: pa.Array, mark: str, missing: frozenset[str]) -> tuple[np.nd
 
 
 def _plain_numbers(values: pa.Array, mark: str, missing: frozenset[str]) -> np.ndarray | None:
-    """The quick way, for columns that Arrow can read whole."""
-
-    def cast(cells: pa.Array) -> np.ndarray:
-        return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-
-    if not is_text(values):
-        return cast(values)
-    if mark == ",":
+    """The quick way, for columns that Arrow can read whole: as they are, or once tidied."""
+    if is_text(values) and mark == ",":
         if pc.any(pc.match_substring(values, ".")).as_py():
             return None
         values = pc.replace_substring(values, ",", ".")
-    with suppress(pa.ArrowInvalid):
-        return cast(values)
-    values = pc.utf8_trim_whitespace(values)
-    absent = pc.is_in(pc.utf8_lower(values), pa.array(missing, values.type))
-    with suppress(pa.ArrowInvalid):
-        return cast(pc.if_else(absent, None, values))
+    for _ in range(2):
+        with suppress(pa.ArrowInvalid):
+            return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        values = pc.utf8_trim_whitespace(values)
+        values = pc.if_else(pc.is_in(pc.utf8_lower(values), pa.array(missing, values.type)), None, values)
     return None
 
 

@@ -53,8 +53,8 @@ def read_classes(tables: Sequence[InputTable], label: str, options: ReadingOptio
     _check_count(tables[0], label, list(spellings[0]), len(names))
 
     notes = []
-    merged = [seen for key in sorted(names) if len(seen := _texts(key, spellings)) > 1]
-    if merged:
+    texts = ({str(level) for spelt in spellings for level in spelt.get(key, ())} for key in sorted(names))
+    if merged := [sorted(seen) for seen in texts if len(seen) > 1]:
         examples = "; ".join(some(seen, 4) for seen in merged[:3])
         notes.append(f"Spellings were taken as one class ({examples}). --exact-labels keeps them apart.")
     if empty := int((labels[0] == "").sum()):
@@ -77,22 +77,14 @@ def read_classes(tables: Sequence[InputTable], label: str, options: ReadingOptio
 
     number = {key: place for place, key in enumerate(sorted(names))}
     given, *trusted = (np.array([number.get(key, -1) for key in keys]) for keys in labels)
-    no_rows = np.zeros(0, dtype=int)
-    return Classes(
-        [names[key] for key in number], given, trusted[0] if trusted else no_rows, columns[0], notes
-    )
-
-
-def _texts(key: str, spellings: Sequence[dict[str, Counter]]) -> list[str]:
-    return sorted({str(level) for spelt in spellings for level in spelt.get(key, ())})
+    truth = trusted[0] if trusted else given[:0]
+    return Classes([names[key] for key in number], given, truth, columns[0], notes)
 
 
 def _check_count(table: InputTable, label: str, own: Sequence[str], count: int) -> None:
     if len(own) < 2:
         found = f"only one class, {some(own)}" if own else "no labels"
-        raise UsageError(
-            f"column {label!r} of {table.source} has {found}. --label needs two classes or more."
-        )
+        raise UsageError(f"column {label!r} of {table.source} has {found}. --label needs two or more.")
     if count > MAX_CLASSES or len(own) > max(len(table) / 2, 5):
         raise UsageError(
             f"column {label!r} has {count:,} distinct values in {len(table):,} rows. --label must name a "

@@ -81,26 +81,16 @@ def encode_column(
     if is_few:
         return _words(name, parts)
     if len(set(units) - {""}) > 1:
-        raise UsageError(
-            f"column {name!r} is in {some(units)}: one unit in each file. Convert or --exclude it."
-        )
+        raise UsageError(f"column {name!r} is in {some(units)}, one in each file. Convert or --exclude it.")
     if not forced and present.any() and (values[present] % 1 == 0).all():
-        if _counts_rows(floats[0]):
+        own = floats[0]
+        # They never repeat, and lie too close together for that to be chance.
+        if np.ptp(own) < len(own) * max(len(own) / 20, 1) and len(np.unique(own)) == len(own):
             return Column(name, "identifier", "it numbers the rows"), None
-        if any(is_text(part) and _has_leading_zeros(part) for part in parts):
+        spellings = (part.unique() for part in parts if is_text(part))
+        if any(pc.any(pc.match_substring_regex(each, r"^\s*0\d+\s*$")).as_py() for each in spellings):
             return _words(name, parts)
     return _number(name, values, "number", f"in {unit}" if unit else "")
-
-
-def _counts_rows(values: np.ndarray) -> bool:
-    """Whole numbers that never repeat, and lie too close together for that to be chance."""
-    return bool(
-        np.ptp(values) < len(values) * max(len(values) / 20, 1) and len(np.unique(values)) == len(values)
-    )
-
-
-def _has_leading_zeros(values: pa.Array) -> bool:
-    return bool(pc.any(pc.match_substring_regex(values.unique(), r"^\s*0\d+\s*$")).as_py())
 
 
 def _number(name: str, values: np.ndarray, use: str, detail: str = "") -> Encoded:
@@ -146,9 +136,7 @@ def _words(
             detail = f"{len(named):,} distinct values, such as {some(named[:1])}"
             return Column(name, "identifier", detail if as_id else f"{detail}; --text keeps it"), None
     kept = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
-    detail = f"{len(named):,} values" + (
-        f", the commonest {len(kept)} used" if len(kept) < len(levels) else ""
-    )
+    detail = f"{len(named):,} values" + f", the commonest {len(kept)} used" * (len(kept) < len(levels))
     return Column(name, "category", detail, filled), (index[:, None] == kept) * np.float32(CATEGORY_HEIGHT)
 
 

@@ -14,11 +14,9 @@ from bisweep.labels.encoding.text import text_features
 from bisweep.labels.options import COLUMN_OPTIONS, MARK_NAMES, MAX_CELLS, MAX_FEATURES, ReadingOptions
 from bisweep.labels.reading.table import InputTable, no_such_column, some
 
-FEWEST_ROWS = 10
-FEWEST_TRUSTED_ROWS = 6
+FEWEST_ROWS, FEWEST_TRUSTED_ROWS, FEWEST_TEXT_FEATURES = 10, 6, 16
 #: With more columns than this, a second feature for each to mark its missing cells is not worth the room.
 MOST_GAP_MARKERS = 200
-FEWEST_TEXT_FEATURES = 16
 
 
 @dataclass(frozen=True)
@@ -59,11 +57,8 @@ def encode(
     marks = [decimal or decimal_mark(table, with_numbers) for table in tables]
     missing = MISSING | {word(text) for text in options.missing}
 
-    columns = {
-        key: Column(doubtful.name(key), "left out", "as asked")
-        for key in doubtful.places
-        if roles.get(key) == "exclude"
-    }
+    excluded = (key for key in doubtful.places if roles.get(key) == "exclude")
+    columns = {key: Column(doubtful.name(key), "left out", "as asked") for key in excluded}
     blocks, width = [], 0
     for key in keys:
         columns[key], block = encode_column(tables, key, marks, missing, roles.get(key, ""), old)
@@ -75,10 +70,13 @@ def encode(
                 block = block[:, :1]
             blocks.append(block)
             width += block.shape[1]
-            _check_width(len(block), width)
+            if width > MAX_FEATURES or len(block) * width > MAX_CELLS:
+                raise UsageError(
+                    f"the table is too large once encoded: {len(block):,} rows of {width:,}+ features. "
+                    f"The limit is {MAX_FEATURES:,} features and {MAX_CELLS:,} cells; --exclude columns."
+                )
     if texts := [_words(tables, key) for key in keys if columns[key].use == "text"]:
-        room = max(MAX_CELLS // len(texts[0]) - width, FEWEST_TEXT_FEATURES)
-        blocks.append(text_features(texts, room))
+        blocks.append(text_features(texts, max(MAX_CELLS // len(texts[0]) - width, FEWEST_TEXT_FEATURES)))
     report = [columns[key] for key in doubtful.places if key in columns]
     if not blocks:
         reasons = "; ".join(f"{column.name!r}: {column.detail}" for column in report[:8])
@@ -95,10 +93,8 @@ def encode(
         notes.append(f"{(twins >= 0).sum():,} row(s) are among the trusted rows too, which settle them.")
     dataset = Dataset(features, classes, width, twins, report, notes)
     if len(dataset.in_doubt) < FEWEST_ROWS:
-        raise UsageError(
-            f"{doubtful.source} has {len(dataset.in_doubt)} labelled row(s) that are not among the "
-            f"trusted rows; at least {FEWEST_ROWS} are needed."
-        )
+        found = f"{len(dataset.in_doubt)} labelled row(s) that are not among the trusted rows"
+        raise UsageError(f"{doubtful.source} has {found}; at least {FEWEST_ROWS} are needed.")
     return dataset
 
 
@@ -126,27 +122,15 @@ def _shared_keys(tables: Sequence[InputTable], roles: dict[str, str]) -> list[st
     for table, own in zip(tables, keys, strict=True):
         # A trailing delimiter makes an empty column, and pandas stores its index as a nameless one.
         named = [key for key in own - shared if not key.startswith(("index level", "unnamed: 0"))]
-        extra = [key for key in named if any(map(word, table.column(key).to_pylist()))]
-        if extra:
+        if extra := [key for key in named if any(map(word, table.column(key).to_pylist()))]:
             differences.append(f"only {table.source} has {some(sorted(map(table.name, extra)))}")
     if differences:
-        raise UsageError(
-            f"the two tables' columns differ: {'; '.join(differences)}. "
-            "Rename them, or leave them out with --exclude."
-        )
+        raise UsageError(f"the tables' columns differ: {'; '.join(differences)}. Rename or --exclude them.")
     return sorted(shared)
 
 
 def _words(tables: Sequence[InputTable], key: str) -> np.ndarray:
     return words(table.column(key) for table in tables)
-
-
-def _check_width(rows: int, width: int) -> None:
-    if width > MAX_FEATURES or rows * width > MAX_CELLS:
-        raise UsageError(
-            f"the table is too large once encoded: {rows:,} rows of {width:,} or more features. The limit is "
-            f"{MAX_FEATURES:,} features and {MAX_CELLS:,} cells; --exclude columns, or clean it in parts."
-        )
 
 
 def _row_hashes(block: np.ndarray) -> np.ndarray:
@@ -166,8 +150,7 @@ def _twins(
     rows = len(tables[0])
     if len(tables) == 1:
         return np.full(rows, -1)
-    marks = {"": _row_hashes(features)}
-    marks |= {key: _words(tables, key) for key in identifiers}
+    marks = {"": _row_hashes(features)} | {key: _words(tables, key) for key in identifiers}
     # Two files may number their rows apart; identifiers are needed only where features repeat.
     for frame in (pd.DataFrame({"": marks[""]}), pd.DataFrame(marks)):
         prints = pd.util.hash_pandas_object(frame, index=False).to_numpy()

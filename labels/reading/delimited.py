@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 from bisweep.errors import UsageError
 from bisweep.labels.options import MARK_NAMES, MAX_BYTES, ReadingOptions
@@ -15,7 +15,6 @@ from bisweep.labels.reading.table import InputTable, Layout, check_size, fold, f
 
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_LINES = 50
-PART_BYTES = 2**24
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?")
 
 
@@ -33,30 +32,35 @@ def read_delimited(path: Path, label: str, options: ReadingOptions) -> InputTabl
     rows = _rows(path, lines, top, delimiter)
     _, header, names = next(rows)
     check_size(str(path), filled_lines, len(names) - 1)
-    records, starts, widths, empty = [], [], [], 0
+    records, starts, cells, empty = [], [], [], 0
     for start, record, fields in rows:
         if fields == names:
             raise UsageError(f"{path}, line {start}, repeats the header. Delete that line.")
         if any(field.strip() for field in fields):
             records.append(record)
             starts.append(start)
-            widths.append(len(fields))
+            cells.append(pa.array(fields, pa.string()))
         else:
             empty += 1
     kept = max(len(records) - options.skip_footer, 0)
-    del records[kept:], starts[kept:], widths[kept:]
+    del records[kept:], starts[kept:], cells[kept:]
     if not records:
         raise UsageError(f"{path} has a header but no rows.")
     # Some programs end each row with a delimiter, but not the header.
-    if set(widths) == {len(names) + 1} and all(record.endswith(delimiter) for record in records):
+    if set(map(len, cells)) == {len(names) + 1} and all(record.endswith(delimiter) for record in records):
         header, names = header + delimiter, [*names, ""]
-    _check_widths(path, starts, widths, len(names), top)
+    _check_widths(path, starts, [*map(len, cells)], len(names), top)
+    cells = pa.concat_arrays(cells)
+    columns = [cells.take(np.arange(place, len(cells), len(names))) for place in range(len(names))]
 
-    layout = Layout(header, records, starts, delimiter, newline, options.encoding, mark)
+    layout = Layout(mark + header, records, starts, delimiter, newline, options.encoding)
     skipped = {"above the header": top, "with no values": empty, "at the end": options.skip_footer}
     notes = [f"{path}: skipped {count} line(s) {where}." for where, count in skipped.items() if count]
-    table = InputTable(str(path), _parse(records, names, delimiter), layout, notes)
-    _check_for_totals(table)
+    table = InputTable(str(path), pa.table(columns, names=names), layout, notes)
+    last = columns[0][-1].as_py()
+    if TOTAL.fullmatch(fold(last)) and columns[0].to_pylist().count(last) == 1:
+        where = table.where(len(table) - 1)
+        raise UsageError(f"{where}, looks like totals ({last!r}). Delete it, or pass --skip-footer 1.")
     return table
 
 
@@ -79,39 +83,27 @@ def _find_header(path: Path, lines: Sequence[str], label: str, options: ReadingO
     if len(given) > 1 or not given.isascii() or given in ('"', "\r", "\n"):
         raise UsageError(f"--delimiter must be one ASCII character, or 'tab', not {given!r}.")
     widest: list[str] = []
+    key = fold_name(label)
     for top in range(options.skip_rows, min(options.skip_rows + HEADER_SEARCH_LINES, len(lines))):
         if top and lines[top - 1].count('"') % 2 and top > options.skip_rows:
             continue  # the rest of a quoted cell
-        splits = {
-            each: next(csv.reader(lines[top : top + HEADER_SEARCH_LINES], delimiter=each))
-            for each in given or DELIMITERS
-        }
+        ahead = lines[top : top + HEADER_SEARCH_LINES]
+        splits = {each: next(csv.reader(ahead, delimiter=each)) for each in given or DELIMITERS}
         named = {each: [name for name in names if name.strip()] for each, names in splits.items()}
         above, widest = widest, max(widest, *named.values(), key=len)
-        fits = [
-            each
-            for each, names in named.items()
-            if len(names) > 1 and fold_name(label) in map(fold_name, names)
-        ]
+        fits = [each for each, names in named.items() if len(names) > 1 and key in map(fold_name, names)]
         if len(fits) > 1:
             raise UsageError(f"{path}, line {top + 1}, splits at any of {fits}. Choose with --delimiter.")
         if fits and len(above) >= len(named[fits[0]]):
             # No title is as wide as the table: this may be a row that has the label's name as a value.
-            raise UsageError(
-                no_such_column(str(path), label, "--label", above)
-                + f" If the header is line {top + 1}, pass --skip-rows {top}."
-            )
+            fix = f" If the header is line {top + 1}, pass --skip-rows {top}."
+            raise UsageError(no_such_column(str(path), label, "--label", above) + fix)
         if fits:
             return top, fits[0]
+    fix = "check --skip-rows, --delimiter and --encoding."
     if len(widest) < 2:
-        raise UsageError(
-            f"{path} has no header with the label {label!r} and at least one more column. "
-            "Check --delimiter, --encoding and --skip-rows."
-        )
-    raise UsageError(
-        no_such_column(str(path), label, "--label", widest)
-        + " If that is not its header, check --skip-rows, --delimiter and --encoding."
-    )
+        raise UsageError(f"{path} has no header with the label {label!r} and another column: {fix}")
+    raise UsageError(f"{no_such_column(str(path), label, '--label', widest)} If that is no header, {fix}")
 
 
 def _rows(path: Path, lines: list[str], top: int, delimiter: str) -> Iterator[tuple[int, str, list[str]]]:
@@ -139,31 +131,4 @@ def _check_widths(path: Path, starts: Sequence[int], widths: Sequence[int], expe
                 fix = "The file may be cut short; if that line is a footer, pass --skip-footer 1"
             elif row == 0:
                 fix += f"; if line {top + 1} is not the header, pass --skip-rows {top + 1}"
-            raise UsageError(
-                f"{path}, line {start}, has {width} cell(s), but the header has {expected}. {fix}."
-            )
-
-
-def _parse(records: Sequence[str], names: Sequence[str], delimiter: str) -> pa.Table:
-    places = [str(place) for place in range(len(names))]
-    parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
-    as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string()))
-    # In parts, so that a large file is not held in memory several times over.
-    step = max(PART_BYTES * len(records) // sum(map(len, records)), 1)
-    parts = []
-    for start in range(0, len(records), step):
-        # Arrow drops a byte-order mark at the very start, so an empty line goes first.
-        text = "\n".join(["", *records[start : start + step], ""]).encode()
-        reading = pyarrow.csv.ReadOptions(column_names=places, block_size=len(text) + 1, use_threads=False)
-        parts.append(pyarrow.csv.read_csv(pa.BufferReader(text), reading, parsing, as_text))
-    return pa.concat_tables(parts).rename_columns(names)
-
-
-def _check_for_totals(table: InputTable) -> None:
-    first = table.cells.column(0)
-    last = first[-1].as_py()
-    if TOTAL.fullmatch(fold(last)) and first.to_pylist().count(last) == 1:
-        raise UsageError(
-            f"{table.where(len(table) - 1)}, looks like a row of totals ({last!r}). "
-            "Delete it, or pass --skip-footer 1."
-        )
+            raise UsageError(f"{path}, line {start}, has {width} cell(s); the header has {expected}. {fix}.")

@@ -1,18 +1,20 @@
 """Reading a table from a file, and writing it back with more columns."""
 
 import csv
-import io
-import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bisweep.errors import UsageError
+from bisweep.files import replacing
 from bisweep.labels.options import MAX_BYTES, ReadingOptions
 from bisweep.labels.reading.delimited import read_delimited
 from bisweep.labels.reading.table import InputTable, Layout, check_size
@@ -43,10 +45,7 @@ def read_table(path: Path, label: str, options: ReadingOptions) -> InputTable:
     try:
         size = path.stat().st_size
         if size > MAX_BYTES:
-            raise UsageError(
-                f"{path} is too large: {size:,} bytes. The limit is {MAX_BYTES / 2**30:g} GiB; "
-                "clean it in parts."
-            )
+            raise UsageError(f"{path} is too large: {size:,} bytes. The limit is {MAX_BYTES / 2**30:g} GiB.")
         if path.suffix.lower() not in PARQUET:
             return read_delimited(path, label, options)
         with pq.ParquetFile(path) as file:
@@ -66,76 +65,58 @@ def _check_suffix(path: Path) -> None:
 
 
 @contextmanager
-def replacing(out: Path, inputs: Iterable[Path]) -> Iterator[Path]:
+def output(out: Path, inputs: Iterable[Path]) -> Iterator[Path]:
     """A new file that becomes `out` only if the block succeeds. It is made at once, to fail before work."""
     _check_suffix(out)
     try:
-        for path in inputs:
-            if out.exists() and path.exists() and out.samefile(path):
-                raise UsageError(f"--out {out} is the input {path}, which is never overwritten.")
+        for path, written in product(inputs, (out, Path(f"{out.resolve()}.partial"))):
+            if written.exists() and path.exists() and written.samefile(path):
+                raise UsageError(f"--out {out} would replace the input {path}, which is never overwritten.")
         if out.exists() and not out.is_file():
             raise UsageError(f"--out {out} is a folder or a device. Name a file.")
-        target = out.resolve()
-        partial = target.with_name(f".bisweep-{secrets.token_hex(4)}.partial{out.suffix}")
-        partial.touch(exist_ok=False)
-        try:
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            yield partial
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(out.resolve()) as unfinished:
+            unfinished.touch()
+            if out.exists():
+                unfinished.chmod(out.stat().st_mode)
+            yield unfinished
     except (OSError, UnicodeEncodeError) as error:
         raise UsageError(f"cannot write --out {out}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _text_to_keep(path: Path, table: InputTable) -> Layout | None:
-    """The table's own text, unless the suffix of `path` asks for another format."""
-    suffix, own = path.suffix.lower(), Path(table.source).suffix.lower()
-    converts = suffix in DELIMITER_OF and own in DELIMITER_OF and DELIMITER_OF[suffix] != DELIMITER_OF[own]
-    return None if converts or suffix in PARQUET else table.layout
-
-
-def lighten(path: Path, table: InputTable) -> InputTable:
-    """Only what `write_table` needs for `path`: parsed cells take more memory than the file itself."""
-    return replace(table, cells=pa.table({})) if _text_to_keep(path, table) else table
-
-
-def write_table(path: Path, table: InputTable, added: Mapping[str, pa.Array]) -> None:
-    """Write in the format that the suffix names. A text file that keeps its format keeps its very text."""
-    suffix = path.suffix.lower()
+def writer(table: InputTable, suffix: str) -> Callable[[Path, Mapping[str, pa.Array]], None]:
+    """Writes the table with more columns. To save memory, it holds the cells or the text, not both."""
     if suffix in PARQUET:
-        cells = table.cells
-        for name, values in added.items():
-            cells = cells.append_column(name, values)
-        pq.write_table(cells, path)
-        return
-    texts = [[_text(value) for value in values.to_pylist()] for values in added.values()]
-    if layout := _text_to_keep(path, table):
-        _write_as_typed(path, layout, [list(added), *zip(*texts, strict=True)])
-        return
-    frame = table.cells.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
-    for place, field in enumerate(table.cells.schema):
+        return partial(_write_parquet, table.cells)
+    own = DELIMITER_OF.get(Path(table.source).suffix.lower())
+    if table.layout and (own is None or DELIMITER_OF.get(suffix, own) == own):
+        return partial(_write_as_typed, table.layout)
+    return partial(_write_delimited, table.cells, DELIMITER_OF.get(suffix, ","))
+
+
+def _write_parquet(cells: pa.Table, path: Path, added: Mapping[str, pa.Array]) -> None:
+    for name, values in added.items():
+        cells = cells.append_column(name, values)
+    pq.write_table(cells, path)
+
+
+def _texts(values: pa.Array) -> list[str]:
+    return [str(value).lower() if isinstance(value, bool) else str(value) for value in values.to_pylist()]
+
+
+def _write_delimited(cells: pa.Table, delimiter: str, path: Path, added: Mapping[str, pa.Array]) -> None:
+    frame = cells.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+    for place, field in enumerate(cells.schema):
         if pa.types.is_nested(field.type):
             # pandas would print long lists with an ellipsis.
-            frame.isetitem(place, pd.Series(table.cells.column(place).to_pylist(), dtype=object))
-    more = pd.DataFrame(dict(zip(added, texts, strict=True)))
-    pd.concat([frame, more], axis=1).to_csv(path, sep=DELIMITER_OF.get(suffix, ","), index=False)
+            frame.isetitem(place, pd.Series(cells.column(place).to_pylist(), dtype=object))
+    frame = frame.assign(**{name: _texts(values) for name, values in added.items()})
+    frame.to_csv(path, sep=delimiter, index=False)
 
 
-def _text(value: object) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value)
-
-
-def _write_as_typed(path: Path, layout: Layout, added: Iterable[Iterable[str]]) -> None:
-    tail = io.StringIO()
-    writer = csv.writer(tail, delimiter=layout.delimiter)
+def _write_as_typed(layout: Layout, path: Path, added: Mapping[str, pa.Array]) -> None:
+    tails = [list(added), *zip(*map(_texts, added.values()), strict=True)]
+    # `writerow` returns what `write` does: here, the quoted line.
+    quote = csv.writer(SimpleNamespace(write=str), delimiter=layout.delimiter).writerow
     with path.open("w", encoding=layout.encoding, newline="") as file:
-        file.write(layout.byte_order_mark)
-        for record, fields in zip([layout.header, *layout.records], added, strict=True):
-            tail.seek(0)
-            tail.truncate()
-            writer.writerow(fields)
-            file.write(record + layout.delimiter + tail.getvalue().removesuffix("\r\n") + layout.newline)
+        for record, tail in zip([layout.header, *layout.records], tails, strict=True):
+            file.write(record + layout.delimiter + quote(tail).removesuffix("\r\n") + layout.newline)

@@ -48,14 +48,13 @@ def check_size(source: str, rows: int, columns: int) -> None:
 class Layout:
     """A text file as it was typed, so that its rows can be written back unchanged."""
 
-    header: str
+    header: str  # with its byte-order mark, if any
     records: Sequence[str]
     #: The line on which each record starts.
     lines: Sequence[int]
     delimiter: str
     newline: str
     encoding: str
-    byte_order_mark: str
 
 
 @dataclass(frozen=True)
@@ -76,14 +75,11 @@ class InputTable:
     @cached_property
     def places(self) -> dict[str, int]:
         """Each column's position by key: its folded name, or its exact name where two fold alike."""
-        repeated = [name for name, count in Counter(self.names).items() if count > 1]
-        if repeated:
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise UsageError(f"{self.source} has more than one column named {some(repeated)}. Rename them.")
         folded = Counter(map(fold_name, self.names))
-        return {
-            fold_name(name) if folded[fold_name(name)] == 1 else name: place
-            for place, name in enumerate(self.names)
-        }
+        keys = (fold_name(name) if folded[fold_name(name)] == 1 else name for name in self.names)
+        return {key: place for place, key in enumerate(keys)}
 
     def key(self, name: str) -> str | None:
         return next((key for key in (name.strip(), fold_name(name)) if key in self.places), None)
@@ -97,9 +93,7 @@ class InputTable:
 
     def check_names_free(self) -> None:
         if taken := [name for name in self.names if name in ADDED_COLUMNS]:
-            raise UsageError(
-                f"{self.source} already has {some(taken)}, which the result adds. Rename or delete them."
-            )
+            raise UsageError(f"{self.source} already has {some(taken)}, which the result adds. Rename them.")
 
     def where(self, row: int) -> str:
         place = f"line {self.layout.lines[row]}" if self.layout else f"row {row} (counting from 0)"

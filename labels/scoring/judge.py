@@ -24,7 +24,6 @@ LEAST_PER_ROW, LEAST_SHARE = 0.015, 0.05
 class Diagnosis:
     #: `[n, classes]`, for the doubtful table: P(true class | features, given label).
     posterior: Tensor
-    share: float
     interval: tuple[float, float]
     systematic: bool
     #: The share of trusted rows, or of doubtful ones if there are none, whose label the models predict.
@@ -41,12 +40,8 @@ def judge(data: Dataset, seed: int) -> Diagnosis:
     of_trusted = originals(compact[count:], truth, seed) + count
     of_doubtful = originals(compact[:count], given, seed).index_put_((paired,), of_trusted[twins[paired]])
     seen, place = torch.cat([of_doubtful, of_trusted]).unique(return_inverse=True)
-    compact, labels, trusted, place = (
-        compact[seen],
-        torch.cat([given, truth])[seen],
-        seen >= count,
-        place[:count],
-    )
+    compact, labels = compact[seen], torch.cat([given, truth])[seen]
+    trusted, place = seen >= count, place[:count]
     models: list[Ridge | Forest] = [Ridge(kernel_features(compact, seed)), Ridge(compact)]
     if 0 < data.plain_features <= FOREST_FEATURES:
         models.append(Forest(features[seen, : data.plain_features], seed))
@@ -96,4 +91,4 @@ def judge(data: Dataset, seed: int) -> Diagnosis:
     margin = 1.96 * error_rate(guesses, labels[checked], posterior.mean(dim=0))[1]
     interval = max(min(shares) - margin, 0.0), min(max(shares) + margin, 1.0)
     accuracy = float((guesses == labels[checked]).float().mean())
-    return Diagnosis(of_table(posterior), shares[-1], interval, systematic, accuracy)
+    return Verdict(of_table(posterior), interval, systematic, accuracy)

@@ -1,6 +1,5 @@
 """Models that score each row's classes without that row's own label, at the cost of one fit."""
 
-import numpy as np
 import torch
 from sklearn.ensemble import ExtraTreesRegressor
 from torch import Tensor
@@ -108,8 +107,6 @@ class Forest:
             oob_score=lambda truth, predicted: 0.0,
             random_state=self.seed,
         ).fit(self.features[rows].numpy(), targets.numpy())
-        scores = np.empty((len(rows), targets.shape[1]), dtype=np.float32)
-        scores[rows.numpy()] = forest.oob_prediction_
-        if not rows.all():
-            scores[~rows.numpy()] = forest.predict(self.features[~rows].numpy())
-        return torch.from_numpy(scores)
+        held_out = torch.from_numpy(forest.oob_prediction_)
+        scores = held_out if rows.all() else torch.from_numpy(forest.predict(self.features.numpy()))
+        return scores.clone().index_put_((rows,), held_out).float()

@@ -7,6 +7,7 @@ then P(k | x, j) ∝ p(k | x) · T[k, j].
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ from bisweep.labels.scoring.models import sample
 #: Rows times classes that the fit looks at, of each kind of row.
 FIT_CELLS = 200_000
 FEWEST_FIT_ROWS = 10_000
-ITERATIONS = 80
+LBFGS = partial(torch.optim.LBFGS, max_iter=80, history_size=20, tolerance_change=1e-3)
 USUAL_SHARPNESS = 4.0
 #: The doubtful rows fit a blunt model with few slips about as well as a sharp one with many. The trusted
 #: rows tell the two apart, so each counts this many times; and a tie goes to the sharp one.
@@ -29,13 +30,7 @@ MOST_LEAN = 0.6
 
 def minimise(loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> float:
     """Moves the parameters in place, and returns the loss that they reach."""
-    optimiser = torch.optim.LBFGS(
-        [each.requires_grad_() for each in parameters],
-        max_iter=ITERATIONS,
-        history_size=20,
-        tolerance_change=1e-3,
-        line_search_fn="strong_wolfe",
-    )
+    optimiser = LBFGS([each.requires_grad_() for each in parameters], line_search_fn="strong_wolfe")
 
     def evaluate() -> Tensor:
         optimiser.zero_grad()
@@ -77,11 +72,8 @@ class NoiseModel:
         most = max(FIT_CELLS // classes, FEWEST_FIT_ROWS)
         kinds = (mask.nonzero()[:, 0] for mask in (trusted, ~trusted & (labels >= 0)))
         sure, self.unsure = (rows[sample(len(rows), most, seed)] for rows in kinds)
-        of_sure, of_unsure, self.given = (
-            self.scores[..., sure],
-            self.scores[..., self.unsure],
-            labels[self.unsure],
-        )
+        of_sure, of_unsure = self.scores[..., sure], self.scores[..., self.unsure]
+        self.given = labels[self.unsure]
 
         # T: the log odds of a slip, and departures from them by true class and by pair. They start from
         # the plain confusion of scores with labels, since from a uniform T no pair would stand out.

@@ -71,7 +71,7 @@ def test_empty_labels_and_slips_are_flagged_with_a_suggestion(doubtful, trusted,
 def test_a_class_can_be_kept_without_trusted_rows(doubtful, trusted, truth):
     findings = clean(doubtful, "kind", trusted[trusted["kind"] != "plum"], absent_classes="keep")
     assert findings.suggested_label.tolist() == truth.tolist()
-    assert "weaker for that class" in findings.notes[-1]
+    assert "A class has no trusted rows" in findings.notes[-1]
 
 
 def test_it_says_when_the_columns_do_not_predict_the_label():

@@ -77,11 +77,11 @@ def test_inputs_are_never_overwritten(name, link, save, run_clean, doubtful, tru
 def test_a_failed_run_leaves_the_old_output_and_nothing_else(
     save, run_clean, doubtful, tmp_path, monkeypatch
 ):
-    def fill_the_disk(path, *rest):
+    def fill_the_disk(layout, path, added):
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(files, "write_table", fill_the_disk)
+    monkeypatch.setattr(files, "_write_as_typed", fill_the_disk)
     path, out = save(doubtful), save("old", "out.csv")
     with pytest.raises(UsageError, match=r"cannot write.*No space left"):
         run_clean(path, out)

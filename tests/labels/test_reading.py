@@ -57,12 +57,6 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(form, read, doubtful):
     assert [name.strip() for name in found.classes.names] == ["apple", "pear", "plum"]
 
 
-def test_a_file_parsed_in_parts_loses_no_row(read, doubtful, monkeypatch):
-    expected = read(doubtful).features
-    monkeypatch.setattr(delimited, "PART_BYTES", 500)
-    np.testing.assert_array_equal(read(SAME["long key"](doubtful)).features, expected)
-
-
 def test_parquet_reads_like_csv(read, doubtful, trusted):
     stored = doubtful.astype({"origin": "category", "kind": "category"}).set_axis(doubtful.index**2)
     found = read(stored, trusted, "table.parquet")
@@ -193,7 +187,7 @@ def test_rows_equal_by_chance_are_not_taken_for_trusted_rows(read, doubtful, tru
 @pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
 def test_a_table_past_the_limit_is_refused_before_it_is_parsed(name, read, doubtful, monkeypatch):
     monkeypatch.setattr(table, "MAX_CELLS", 300)
-    monkeypatch.delattr(delimited, "_parse")
+    monkeypatch.delattr(delimited, "_check_widths")
     monkeypatch.delattr(files.pq.ParquetFile, "read")
     with pytest.raises(UsageError, match=r"too large: 120 rows.*300 cells"):
         read(doubtful, name=name)

@@ -1,0 +1,131 @@
+"""Tables whose wrong labels are known, for `labels.py`. docs/clean.md says where the real ones come from."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn import datasets
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.kernel_approximation import Nystroem
+from sklearn.model_selection import train_test_split
+
+from bisweep.tasks import TASKS
+
+IMAGE_SETS, TABLE_SETS = ("mnist", "fashion"), ("breast_cancer", "wine")
+REAL_SETS = ("hausa", "cifar10n", "yoruba", "trec", "sms")
+CELLS = [(kind, rate) for kind in ("uniform", "similar") for rate in (0.05, 0.2, 0.5)]
+#: The small sets have only a handful of wrong rows at 5%, so their figures are means over this many draws.
+TABLE_DRAWS = 3
+CIFAR_ROWS, CIFAR_TRUSTED = 10_000, 1000
+
+
+@dataclass(frozen=True)
+class Sample:
+    #: The doubtful rows and then the trusted ones, as `clean` gets them; and the true labels of all.
+    rows: np.ndarray | pd.DataFrame
+    truth: np.ndarray
+    #: The doubtful rows' labels, by the kind of mistake that they hold.
+    given: dict[str, np.ndarray]
+    #: The same rows as features for the rivals, in two ways.
+    views: list
+
+    @property
+    def doubtful(self) -> int:
+        return len(next(iter(self.given.values())))
+
+
+def images(name: str) -> tuple[np.ndarray, np.ndarray]:
+    pool = TASKS[f"cleaning-{name}"]().pool()
+    return pool.features.numpy(), pool.labels.numpy()
+
+
+def corrupt(scaled: np.ndarray, truth: np.ndarray, kind: str, rate: float, seed: int) -> np.ndarray:
+    """Chosen rows are redrawn from all classes, or move to the class with the nearest mean."""
+    random, classes = np.random.default_rng(seed), truth.max() + 1
+    chosen = random.permutation(len(truth)) < round(rate * len(truth))
+    if kind == "uniform":
+        return np.where(chosen, random.integers(classes, size=len(truth)), truth)
+    means = np.stack([scaled[truth == each].mean(axis=0) for each in range(classes)])
+    distances = np.linalg.norm(means[:, None] - means, axis=2) + np.diag(np.full(classes, np.inf))
+    # Swapping two classes both ways would be uniform noise again, so only the first one moves.
+    nearest = distances.argmin(axis=1) if classes > 2 else np.array([1, 1])
+    return np.where(chosen, nearest[truth], truth)
+
+
+def number_views(scaled: np.ndarray) -> list:
+    kernel = Nystroem(gamma=1 / scaled.var(axis=0).sum(), n_components=min(1200, len(scaled)), random_state=0)
+    return [each - each.mean(axis=0) for each in (scaled, kernel.fit_transform(scaled))]
+
+
+def redrawn(name: str) -> Iterator[Sample]:
+    if name in IMAGE_SETS:
+        pixels, labels = images(name)
+        splits = [train_test_split(pixels[:10000], labels[:10000], test_size=5000, random_state=0)]
+    else:
+        table, labels = getattr(datasets, f"load_{name}")(return_X_y=True)
+        options = {"test_size": 0.2, "stratify": labels}
+        splits = [
+            train_test_split(table, labels, random_state=seed, **options) for seed in range(TABLE_DRAWS)
+        ]
+    for seed, (doubtful, trusted, truth, checked) in enumerate(splits):
+        scale = np.float32(255) if name in IMAGE_SETS else doubtful.std(axis=0)
+        given = {
+            f"{rate:.0%} {kind}": corrupt(doubtful / scale, truth, kind, rate, seed) for kind, rate in CELLS
+        }
+        rows = np.concatenate([doubtful, trusted])
+        yield Sample(rows, np.append(truth, checked), {"none": truth, **given}, number_views(rows / scale))
+
+
+def texts(doubtful: pd.DataFrame, trusted: pd.DataFrame, given: pd.Series) -> Sample:
+    """Each frame has `text` and the true `label`."""
+    both = pd.concat([doubtful, trusted], ignore_index=True)
+    truth, names = pd.factorize(both["label"], sort=True)
+    pieces = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), min_df=2, sublinear_tf=True)
+    reduced = TruncatedSVD(512, n_iter=2, random_state=0).fit_transform(pieces.fit_transform(both["text"]))
+    views = [TfidfVectorizer(min_df=2).fit_transform(both["text"]), reduced]
+    return Sample(
+        both[["text"]], truth, {"none": truth[: len(given)], "rules": names.get_indexer(given)}, views
+    )
+
+
+def vote(path: Path, sentences: pd.Series) -> pd.Series:
+    """The class that most of the matching rules name; where none matches, the commonest such class."""
+    rules = [line.split("\t")[:2] for line in path.read_text(encoding="latin-1").splitlines()]
+    votes = pd.DataFrame([[bool(re.search(rule, each)) for _, rule in rules] for each in sentences])
+    votes = votes.T.groupby([name for name, _ in rules]).sum().T
+    winners = votes.idxmax(axis=1).where(votes.any(axis=1))
+    return winners.fillna(winners.mode()[0])
+
+
+def real(name: str, folder: Path) -> Iterator[Sample]:
+    if name == "cifar10n":
+        stored = np.load(folder / "cifar10n.npz")
+        rows, truth = (stored[key][: CIFAR_ROWS + CIFAR_TRUSTED] for key in ("features", "clean_label"))
+        keys = {"none": "clean_label", "majority": "aggre_label", "one person": "random_label1"}
+        given = {kind: stored[key][:CIFAR_ROWS] for kind, key in (keys | {"worst": "worse_label"}).items()}
+        yield Sample(rows, truth, given, number_views(rows))
+    elif name in ("hausa", "yoruba"):
+        doubtful, trusted, given = (
+            pd.read_csv(folder / name / f"{part}.tsv", sep="\t").rename(columns={"news_title": "text"})
+            for part in ("train_clean", "dev", "train_clean_noisy_labels")
+        )
+        yield texts(doubtful, trusted, given["label"])
+    elif name == "sms":
+        paths = (folder / "SMS" / f"{part}.csv" for part in ("train", "valid"))
+        doubtful, trusted = (pd.read_csv(path, names=["label", "text"], header=0) for path in paths)
+        yield texts(doubtful, trusted, vote(folder / "SMS" / "rule.txt", doubtful["text"]))
+    else:
+        files = (
+            (folder / "TREC" / f"{part}.txt").read_text(encoding="latin-1") for part in ("train", "valid")
+        )
+        doubtful, trusted = (
+            pd.DataFrame(
+                [(line[:3], line.partition(":")[2]) for line in file.splitlines()], columns=["label", "text"]
+            )
+            for file in files
+        )
+        yield texts(doubtful, trusted, vote(folder / "TREC" / "rule.txt", doubtful["text"]).str[:3])
