@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    import pyarrow
+    from pyarrow import default_memory_pool
 
     from bisweep.labels.encoding.dataset import encode
     from bisweep.labels.reading.files import output, read_tables, writer
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         data = encode(table, trusted, arguments.label, options)
         write = writer(table, arguments.out.suffix.lower())
         del table, trusted
-        pyarrow.default_memory_pool().release_unused()
+        default_memory_pool().release_unused()
 
         from bisweep.labels.cleaner import find
         from bisweep.labels.summary import added_columns, as_json, as_text

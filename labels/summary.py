@@ -13,6 +13,9 @@ from bisweep.labels.encoding.dataset import Dataset
 from bisweep.labels.options import ADDED_COLUMNS
 from bisweep.labels.reading.table import some
 
+VERDICT = """Flagged {flagged:,} of {rows:,} rows. Wrote {out}.
+An estimated {wrong_share:.1%} of the labels are wrong (plausibly {0:.1%} to {1:.1%})."""
+
 
 def added_columns(findings: Findings, data: Dataset) -> dict[str, pa.Array]:
     labels = findings.suggested_label.tolist()
@@ -57,10 +60,4 @@ def as_text(summary: dict[str, Any]) -> str:
     classes = pd.DataFrame(summary["classes"]).set_axis(["Given label", "rows", "flagged", "wrong"], axis=1)
     forms = [lambda label: some([label]), "{:,}".format, "{:,}".format, "{:.1%} (estimated)".format]
     lines += ["", classes.to_string(index=False, formatters=forms, col_space=9), "", *summary["notes"]]
-    low, high = summary["wrong_share_interval"]
-    lines.append(
-        f"Flagged {summary['flagged']:,} of {summary['rows']:,} rows; an estimated "
-        f"{summary['wrong_share']:.1%} of the labels are wrong (plausibly {low:.1%} to {high:.1%}). "
-        f"Wrote {summary['out']}."
-    )
-    return "\n".join(lines)
+    return "\n".join([*lines, VERDICT.format(*summary["wrong_share_interval"], **summary)])

@@ -86,10 +86,8 @@ class CleaningTable(CleaningTask):
         if unset:
             raise UsageError(f"{self.name} needs {' and '.join(unset)}")
         values = {each.name: getattr(self, each.name) for each in fields(ReadingOptions)}
-        for name in COLUMN_OPTIONS:
-            values[name] = [values[name]] if values[name] else []
-        values["missing"] = self.missing.split(",")
-        options = ReadingOptions(**values)
+        values |= {name: [values[name]] if values[name] else [] for name in COLUMN_OPTIONS}
+        options = ReadingOptions(**values | {"missing": self.missing.split(",")})
         try:
             tables = read_tables(Path(self.file), Path(self.trusted), self.label, options)
             data = encode(*tables, self.label, options, old=True)

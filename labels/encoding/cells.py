@@ -139,9 +139,8 @@ def _plain_numbers(values: pa.Array, mark: str, missing: frozenset[str]) -> np.n
 
 
 def _number(text: str, mark: str) -> float:
-    if not _NUMBER[mark].fullmatch(text):
-        return math.nan
-    return float(re.sub(f"[{_GROUPING[mark]}]", "", text).replace(",", "."))
+    is_number = _NUMBER[mark].fullmatch(text)
+    return float(re.sub(f"[{_GROUPING[mark]}]", "", text).replace(",", ".")) if is_number else math.nan
 
 
 def vectors(values: pa.Array) -> pa.Array | None:

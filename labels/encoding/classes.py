@@ -37,8 +37,7 @@ def read_classes(tables: Sequence[InputTable], label: str, options: ReadingOptio
     columns = [table.column(str(table.key(label))) for table in tables]
     if any(pa.types.is_nested(column.type) for column in columns):
         raise UsageError(f"--label {label!r} holds lists or records. Each row needs one class.")
-    spellings: list[dict[str, Counter]] = []
-    labels = []
+    spellings, labels = [], []
     for column in columns:
         levels, index = distinct(column)
         keys = [word(level, options.exact_labels) for level in levels]
@@ -91,7 +90,5 @@ def _check_count(table: InputTable, label: str, own: Sequence[str], count: int) 
             f"column of classes: the limit is {MAX_CLASSES}, with two rows to a class on average."
         )
     if count * len(table) > MAX_ROWS_TIMES_CLASSES:
-        raise UsageError(
-            f"{table.source} is too large: {len(table):,} rows times {count} classes. "
-            f"The limit is {MAX_ROWS_TIMES_CLASSES:,}; clean it in parts."
-        )
+        size = f"{len(table):,} rows times {count} classes"
+        raise UsageError(f"{table.source} is too large: {size}. The limit is {MAX_ROWS_TIMES_CLASSES:,}.")

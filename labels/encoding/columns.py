@@ -147,10 +147,8 @@ def _embedding(name: str, tables: Sequence[InputTable], lists: pa.Array) -> Enco
     width = int(np.bincount(lengths[lengths > 0]).argmax())
     for row in np.flatnonzero((lengths != width) & (lengths > 0))[:1]:
         where = tables[0].where(row) if row < len(tables[0]) else tables[1].where(row - len(tables[0]))
-        raise UsageError(
-            f"{where}: column {name!r} has {lengths[row]} numbers, but most rows have {width}. "
-            "Correct it, or --exclude the column."
-        )
+        found = f"column {name!r} has {lengths[row]} numbers, but most rows have {width}"
+        raise UsageError(f"{where}: {found}. Correct it, or --exclude the column.")
     block = np.full((len(lists), width), np.nan, dtype=np.float32)
     block[lengths > 0] = lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
     absent = ~np.isfinite(block)

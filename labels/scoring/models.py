@@ -4,12 +4,9 @@ import torch
 from sklearn.ensemble import ExtraTreesRegressor
 from torch import Tensor
 
-MOST_DIRECTIONS = 512
-MOST_LANDMARKS = 1200
+MOST_DIRECTIONS, MOST_LANDMARKS, SAMPLE_ROWS = 512, 1200, 10_000
 #: Rows times landmarks: this bounds the kernel model's memory.
 KERNEL_CELLS = 120_000_000
-SAMPLE_ROWS = 10_000
-FOREST_TREES = 100
 
 
 def sample(rows: int, most: int, seed: int) -> Tensor:
@@ -99,7 +96,6 @@ class Forest:
 
     def taught_by(self, rows: Tensor, targets: Tensor) -> Tensor:
         forest = ExtraTreesRegressor(
-            FOREST_TREES,
             min_samples_leaf=3,
             max_features=0.4,
             bootstrap=True,

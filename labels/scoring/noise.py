@@ -15,8 +15,7 @@ from torch import Tensor
 from bisweep.labels.scoring.models import sample
 
 #: Rows times classes that the fit looks at, of each kind of row.
-FIT_CELLS = 200_000
-FEWEST_FIT_ROWS = 10_000
+FIT_CELLS, FEWEST_FIT_ROWS = 200_000, 10_000
 LBFGS = partial(torch.optim.LBFGS, max_iter=80, history_size=20, tolerance_change=1e-3)
 USUAL_SHARPNESS = 4.0
 #: The doubtful rows fit a blunt model with few slips about as well as a sharp one with many. The trusted
