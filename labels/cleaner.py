@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,10 @@ from bisweep.labels.options import ADDED_COLUMNS, COLUMN_OPTIONS, ReadingOptions
 from bisweep.labels.reading.table import InputTable, check_size, from_frame
 from bisweep.labels.scoring.judge import Diagnosis, judge
 
-FILE_OPTIONS = ("delimiter", "encoding", "skip_rows", "skip_footer")
+OPTIONS = (*COLUMN_OPTIONS, "missing", "exact_labels", "absent_classes", "decimal")
 ARRAY_LABEL = "(label)"
+#: An interval that reaches this far above the estimate gets a warning.
+WIDE = 0.2
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,11 @@ def clean(
     """Rank the rows of `data`, a DataFrame or an array, by how likely their labels are wrong.
 
     `label` is the name of a column, or else the labels themselves; then the labels of the `trusted` rows
-    are `trusted_labels`. Labels pair with rows by position. `options` are those of `bisweep clean`:
-    `exclude`, `categorical`, `numeric`, `text`, `missing`, `exact_labels`, `absent_classes` and `decimal`.
-    The inputs are not changed.
+    are `trusted_labels`. Labels pair with rows by position. The inputs are not changed. `options` are those
+    of `bisweep clean` that are not about files, such as `exclude`.
     """
-    known = [each.name for each in fields(ReadingOptions) if each.name not in FILE_OPTIONS]
-    for name in options.keys() - set(known):
-        raise UnknownName("option", name, known)
+    for name in options.keys() - set(OPTIONS):
+        raise UnknownName("option", name, OPTIONS)
     for name in options.keys() & {*COLUMN_OPTIONS, "missing"}:
         values = options[name]
         options[name] = [str(each) for each in (values if pd.api.types.is_list_like(values) else [values])]
@@ -119,12 +119,12 @@ def find(data: Dataset, seed: int) -> Findings:
     judged = pd.DataFrame({"suspicion": suspicion, "flags": flagged})[labelled].groupby(given[labelled])
     by_class = judged.agg(rows=("flags", "size"), flagged=("flags", "sum"), wrong_share=("suspicion", "mean"))
     by_class.index = pd.Index([classes.names[place] for place in by_class.index], name="label")
-    notes = [*data.notes, *_caveats(data, verdict)]
+    notes = [*data.notes, *_caveats(data, verdict, suspicion[labelled].mean())]
     findings = Findings(suspicion, flagged, suggested, by_class, data.columns, notes)
     return replace(findings, wrong_share_interval=verdict.interval, systematic=verdict.systematic)
 
 
-def _caveats(data: Dataset, diagnosis: Diagnosis) -> Iterator[str]:
+def _caveats(data: Dataset, verdict: Verdict, share: float) -> Iterator[str]:
     classes = data.classes
     if diagnosis.systematic:
         yield (
@@ -138,6 +138,11 @@ def _caveats(data: Dataset, diagnosis: Diagnosis) -> Iterator[str]:
         )
     elif not classes.all_trusted:
         yield "A class has no trusted rows, so the result is weaker: it cannot see systematic mistakes."
+    elif not verdict.systematic and verdict.interval[1] > share + WIDE:
+        yield (
+            "Many more labels may be wrong than are flagged: mistakes that look right to the models cannot "
+            "be ruled out. To settle it, check a random sample of this table's rows and pass it as --trusted."
+        )
     checked = classes.trusted if len(classes.trusted) else classes.given[data.in_doubt]
     commonest = np.bincount(checked).max() / len(checked)
     if 1 - diagnosis.accuracy > 0.8 * (1 - commonest):

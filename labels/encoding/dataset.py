@@ -80,10 +80,8 @@ def encode(
     report = [columns[key] for key in doubtful.places if key in columns]
     if not blocks:
         reasons = "; ".join(f"{column.name!r}: {column.detail}" for column in report[:8])
-        raise UsageError(
-            f"{doubtful.source} has no column to learn from ({reasons or 'only the label'}). "
-            "--numeric, --categorical and --text keep a column."
-        )
+        fix = "--numeric, --categorical and --text keep a column."
+        raise UsageError(f"{doubtful.source} has no column to learn from ({reasons or 'no other'}). {fix}")
     features = np.ascontiguousarray(np.concatenate([block.T for block in blocks]).T)
     identifiers = [key for key in keys if columns[key].use == "identifier"]
     twins = _twins(tables, features, identifiers, classes)

@@ -30,11 +30,10 @@ def read_tables(
     if min(options.skip_rows, options.skip_footer) < 0:
         raise UsageError("--skip-rows and --skip-footer cannot be negative.")
     table = read_table(path, label, options)
-    if trusted is None:
-        return table, None
     try:
         # Lines counted in one file would be rows lost from the other.
-        return table, read_table(trusted, label, replace(options, skip_rows=0, skip_footer=0))
+        unskipped = replace(options, skip_rows=0, skip_footer=0)
+        return table, read_table(trusted, label, unskipped) if trusted else None
     except UsageError as error:
         aside = " (Lines are never skipped on request in the trusted file: delete them there.)"
         raise UsageError(f"{error}{aside if '--skip-' in str(error) else ''}") from error

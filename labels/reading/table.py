@@ -38,10 +38,8 @@ def no_such_column(source: str, name: str, option: str, names: Sequence[str]) ->
 
 def check_size(source: str, rows: int, columns: int) -> None:
     if rows > MAX_ROWS or rows * columns > MAX_CELLS:
-        raise UsageError(
-            f"{source} is too large: {rows:,} rows of {columns:,} columns. "
-            f"The limit is {MAX_ROWS:,} rows and {MAX_CELLS:,} cells; clean it in parts."
-        )
+        limit = f"The limit is {MAX_ROWS:,} rows and {MAX_CELLS:,} cells; clean it in parts."
+        raise UsageError(f"{source} is too large: {rows:,} rows of {columns:,} columns. {limit}")
 
 
 @dataclass(frozen=True)

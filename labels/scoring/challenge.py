@@ -1,6 +1,6 @@
 """The trusted rows' test of what the doubtful rows teach."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,8 +8,7 @@ from torch import Tensor
 from bisweep.labels.scoring.noise import minimise, standardise
 
 
-@dataclass(frozen=True)
-class Challenge:
+class Challenge(NamedTuple):
     #: How much likelier, in nats, the trusted labels become if the probabilities may be made surer.
     surer: float
     #: The power to which they are then raised.

@@ -1,6 +1,6 @@
 """Each row's probable true class, and how far the trusted rows bear it out."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,10 +18,11 @@ FOREST_FEATURES = 200
 HINT, PROOF = 1.4, 2.7
 #: Many trusted rows prove even a trifle, so there is a least evidence for each, and a least missed share.
 LEAST_PER_ROW, LEAST_SHARE = 0.015, 0.05
+#: Where mistakes are systematic, the weight of the account in which they are still slips.
+CAUTION = 0.25
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+class Verdict(NamedTuple):
     #: `[n, classes]`, for the doubtful table: P(true class | features, given label).
     posterior: Tensor
     interval: tuple[float, float]
@@ -77,14 +78,16 @@ def judge(data: Dataset, seed: int) -> Diagnosis:
         guesses = test.corrected.argmax(dim=1)
         error, deviation = error_rate(guesses[trusted], labels[trusted], posterior.mean(dim=0))
         disputed = float((guesses[place] != given)[given >= 0].float().mean())
-        missed = disputed - error - share(posterior) * (1 - error)
-        if missed > LEAST_SHARE:
+        least, most = (disputed - error) / (1 - error), share(test.corrected)
+        if (missed := (least - share(posterior)) * (1 - error)) > LEAST_SHARE:
             evidence = max(evidence, missed**2 / (deviation**2 + disputed * (1 - disputed) / count) / 2)
-        shares += [share(test.corrected)] * (evidence > HINT)
+        # Mistakes can hide among the models' own errors, unless rows with both labels speak against that.
+        shares += [most] * (evidence > -HINT)
         if systematic := evidence > PROOF:
-            # Rows cannot show how much the labels still know: as much as if slips were random, or nothing.
+            # No row shows how much the labels still know: as much as if slips were random, or nothing.
             cautious, prior = fit(own).posterior(labels), test.corrected
-            shares[0], posterior = share(cautious), 0.25 * cautious + 0.75 * prior
+            shares[0] = max(share(cautious), min(least, most))
+            posterior = prior.lerp(cautious, CAUTION * (most - shares[0]) / (most - share(cautious) or 1))
 
     checked = trusted if trusted.any() else labels >= 0
     guesses, shares = prior[checked].argmax(dim=1), [*shares, share(posterior)]

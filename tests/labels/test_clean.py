@@ -143,6 +143,13 @@ def test_trusted_rows_overrule_a_rule_that_the_other_labels_teach(in_table):
     assert 0.1 < low < wrong.mean() < high < 0.4
 
 
+def test_weak_models_widen_the_interval_until_rows_of_the_table_are_checked():
+    points, truth = blobs(700, apart=1.5)
+    apart = clean(points[150:], truth[150:], points[:150], truth[:150])
+    assert apart.wrong_share_interval[1] > 0.25 and "may be wrong than are flagged" in apart.notes[0]
+    assert clean(points, truth, points[:150], truth[:150]).wrong_share_interval[1] < 0.15
+
+
 def test_with_no_trusted_rows_it_says_that_it_cannot_see_such_a_rule():
     points, truth = blobs(300, apart=3)
     findings = clean(points, np.where(points[:, 3] > 0.3, 0, truth))

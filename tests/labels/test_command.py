@@ -21,7 +21,7 @@ def test_it_finds_the_wrong_rows_and_estimates_their_share(
     assert written["suggested_label"].tolist() == truth.tolist()
     assert (summary["rows"], summary["flagged"], summary["sweep"]) == (120, 12, None)
     low, high = summary["wrong_share_interval"]
-    assert 0 < low < 0.1 < high < 0.2 and not summary["systematic"]
+    assert 0 < low < 0.1 < high < 0.25 and not summary["systematic"]
     shares = {each["label"]: each["wrong_share"] for each in summary["classes"]}
     assert shares == pytest.approx(wrong.groupby(doubtful["kind"]).mean().to_dict(), abs=0.02)
     assert sure.read_text() == trusted.to_csv(index=False)
