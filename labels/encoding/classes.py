@@ -56,8 +56,9 @@ def read_classes(tables: Sequence[InputTable], label: str, options: ReadingOptio
     if merged := [sorted(seen) for seen in texts if len(seen) > 1]:
         examples = "; ".join(some(seen, 4) for seen in merged[:3])
         notes.append(f"Spellings were taken as one class ({examples}). --exact-labels keeps them apart.")
-    if empty := int((labels[0] == "").sum()):
-        notes.append(f"{empty:,} row(s) have no label: they are flagged, with a suggestion.")
+    if len(empty := np.flatnonzero(labels[0] == "")):
+        where = f"The first is {tables[0].where(empty[0])}; if it is a row of units, delete it."
+        notes.append(f"{len(empty):,} row(s) have no label: they are flagged, with a suggestion. {where}")
     if len(tables) > 1:
         for row in np.flatnonzero(labels[1] == "")[:1]:
             raise UsageError(f"{tables[1].where(row)}: a trusted row has no label. Fill it in or delete it.")

@@ -204,6 +204,7 @@ def test_a_word_among_few_numbers_is_named_with_its_row(read, doubtful):
     frame = doubtful[["kind"]].assign(weight=doubtful["weight"].round())
     with pytest.raises(UsageError, match=r"line 2: column 'weight'.*'kg'.*row of units"):
         read(with_line(frame, 1, ",kg"))
+    assert "line 2; if it is a row of units" in read(with_line(frame, 1, ",-")).notes[0]
     (column,) = read(with_cell(frame, "weight", "heavy", [4, 9])).columns
     assert column.use == "category" and "'heavy' in" in column.detail and "line 6" in column.detail
 
