@@ -119,12 +119,12 @@ def find(data: Dataset, seed: int) -> Findings:
     judged = pd.DataFrame({"suspicion": suspicion, "flags": flagged})[labelled].groupby(given[labelled])
     by_class = judged.agg(rows=("flags", "size"), flagged=("flags", "sum"), wrong_share=("suspicion", "mean"))
     by_class.index = pd.Index([classes.names[place] for place in by_class.index], name="label")
-    notes = [*data.notes, *_caveats(data, verdict, suspicion[labelled].mean())]
+    notes = [*data.notes, *_caveats(data, diagnosis, suspicion[labelled].mean())]
     findings = Findings(suspicion, flagged, suggested, by_class, data.columns, notes)
-    return replace(findings, wrong_share_interval=verdict.interval, systematic=verdict.systematic)
+    return replace(findings, wrong_share_interval=diagnosis.interval, systematic=diagnosis.systematic)
 
 
-def _caveats(data: Dataset, verdict: Verdict, share: float) -> Iterator[str]:
+def _caveats(data: Dataset, diagnosis: Diagnosis, share: float) -> Iterator[str]:
     classes = data.classes
     if diagnosis.systematic:
         yield (
@@ -138,7 +138,7 @@ def _caveats(data: Dataset, verdict: Verdict, share: float) -> Iterator[str]:
         )
     elif not classes.all_trusted:
         yield "A class has no trusted rows, so the result is weaker: it cannot see systematic mistakes."
-    elif not verdict.systematic and verdict.interval[1] > share + WIDE:
+    elif not diagnosis.systematic and diagnosis.interval[1] > share + WIDE:
         yield (
             "Many more labels may be wrong than are flagged: mistakes that look right to the models cannot "
             "be ruled out. To settle it, check a random sample of this table's rows and pass it as --trusted."

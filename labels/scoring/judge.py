@@ -22,7 +22,7 @@ LEAST_PER_ROW, LEAST_SHARE = 0.015, 0.05
 CAUTION = 0.25
 
 
-class Verdict(NamedTuple):
+class Diagnosis(NamedTuple):
     #: `[n, classes]`, for the doubtful table: P(true class | features, given label).
     posterior: Tensor
     interval: tuple[float, float]
@@ -94,4 +94,4 @@ def judge(data: Dataset, seed: int) -> Diagnosis:
     margin = 1.96 * error_rate(guesses, labels[checked], posterior.mean(dim=0))[1]
     interval = max(min(shares) - margin, 0.0), min(max(shares) + margin, 1.0)
     accuracy = float((guesses == labels[checked]).float().mean())
-    return Verdict(of_table(posterior), interval, systematic, accuracy)
+    return Diagnosis(of_table(posterior), interval, systematic, accuracy)
