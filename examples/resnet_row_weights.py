@@ -1,4 +1,4 @@
-"""bisweep run resnet-row-weights soba --steps 50 --plugin examples/resnet_row_weights.py"""
+"""bisweep run resnet-row-weights sama --steps 50 --plugin examples/resnet_row_weights.py"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -21,7 +21,7 @@ SPLITS = {"train": slice(800), "val1": slice(800, 1100), "val2": slice(1100, 140
 class RowWeights(ModuleTask):
     """Learn a weight for each of ResNet-18's training images, a third of which have a random label."""
 
-    shared_defaults: ClassVar = {"inner_lr": 0.01, "theta_lr": 0.01, "outer_lr": 10.0, "batch_size": 32}
+    shared_defaults: ClassVar = {"inner_lr": 0.05, "theta_lr": 0.05, "outer_lr": 0.3, "batch_size": 32}
 
     def modules(self) -> tuple[nn.Module, nn.Module]:
         return nn.ParameterDict({"weights": torch.full((800,), 0.5)}), resnet18(num_classes=10)
