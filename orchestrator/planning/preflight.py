@@ -10,7 +10,7 @@ from bisweep.methods.core.rehearsal import check_optimizers
 from bisweep.orchestrator.execution.cluster import check_callbacks, check_reachable
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import Plan
-from bisweep.orchestrator.tracking.store import check_answers, chosen_uri
+from bisweep.orchestrator.tracking.store import check_answers, check_sqlite, chosen_uri
 from bisweep.orchestrator.training.checkpoints import open_storage
 from bisweep.orchestrator.training.machine import usable_cores
 from bisweep.tasks import DataError
@@ -35,6 +35,8 @@ def check_machine(options: Options) -> None:
             raise UsageError(f"cannot use --storage {options.storage}: {error}") from None
     if uri := chosen_uri(options.tracking_uri):
         check_answers(uri)
+    else:
+        check_sqlite()
 
 
 def fetch_ahead(plan: Plan, quiet: bool = False) -> list[Path]:

@@ -75,6 +75,15 @@ def without_password(text: str) -> str:
     return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1@", text)
 
 
+def check_sqlite() -> None:
+    """For a folder's own store, which MLflow would refuse only once the sweep is under way."""
+    if sqlite3.sqlite_version_info < (3, 31):
+        raise UsageError(
+            f"MLflow needs SQLite 3.31 or newer, and this Python has {sqlite3.sqlite_version}, as on RHEL 8. "
+            "Use a Python that brings its own, such as conda's or uv's, or give --tracking-uri a server."
+        )
+
+
 def check_answers(uri: str) -> None:
     from mlflow import MlflowClient
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sqlite3
 import sys
 import tomllib
 from pathlib import Path
@@ -66,6 +67,14 @@ def test_no_statement_needs_a_newer_sqlite_than_rocky_8_has():
     sources = {path: path.read_text(encoding="utf-8") for path in CHECKOUT.glob("orchestrator/**/*.py")}
     assert any("ON CONFLICT" in text for text in sources.values())
     assert [path for path, text in sources.items() if re.search(since_3_27, text)] == []
+
+
+def test_an_sqlite_too_old_for_mlflow_is_named_before_any_work(command, monkeypatch, tmp_path):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
+    assert (
+        "SQLite 3.31 or newer" in command("sweep", "toy-minimax", "--out", tmp_path / "out", expect=2).stderr
+    )
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_sqlalchemy_that_leaves_a_url_encoded_is_ruled_out():
