@@ -96,7 +96,7 @@ def solve(
 
 
 def _shapes(v0: Any, theta0: Any) -> list[Any]:
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for name, start in (("v0", v0), ("theta0", theta0)):
         is_dictionary = isinstance(start, Mapping) and len(start) > 0
         tensors |= {f"{name}[{key!r}]": start[key] for key in start} if is_dictionary else {name: start}

@@ -29,7 +29,7 @@ class Quadratic:
         b = a @ a.new_tensor([[1.5, 0.5], [-0.5, 1.5], [0.5, 0.5]]) + 0.5 * normal(_ROWS, _V_SIZE)
         c, t = 0.5 * normal(_ROWS), a.new_tensor([-2.0, 1.0, -1.0]) + 0.5 * normal(_ROWS, _THETA_SIZE)
         self.v0, self.theta0 = a.new_ones(_V_SIZE, device=device), a.new_zeros(_THETA_SIZE, device=device)
-        self.problem = Problem(*(_Quadratics(each.to(device)) for each in (_outer(t), _inner(a, b, c))))
+        self.problem = Problem(_Quadratics(_outer(t).to(device)), _Quadratics(_inner(a, b, c).to(device)))
 
         hessian = a.T @ a / _ROWS + _RIDGE * torch.eye(_THETA_SIZE)
         self._slope, self._offset = (torch.linalg.solve(hessian, a.T @ each / _ROWS) for each in (b, c))

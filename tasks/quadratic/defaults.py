@@ -1,4 +1,4 @@
-"""Each method's settings on the quadratics when none is given: round values that do well in 50 passes."""
+"""Each method's settings on the quadratics when none is given: stable starting points for a search."""
 
 from collections.abc import Mapping
 
