@@ -112,7 +112,7 @@ class Reader:
         dataset = self.dataset(split)
         digest, rows, size = hashlib.sha256(str(len(dataset)).encode()), 0, 0
         # torchvision's data sets keep their labels apart, so a change to any one of them can be seen.
-        targets = getattr(dataset, "targets", None)
+        targets: Any = getattr(dataset, "targets", None)
         digest.update(repr(targets.tolist() if hasattr(targets, "tolist") else _plain(targets)).encode())
         whole = self._is_resident(dataset)
         for request in requests(split, len(dataset), len(dataset) if whole else 32, self.seed, 0):
@@ -150,7 +150,7 @@ class Reader:
 
     def __getitem__(self, request: Request | None) -> tuple[int, Any] | None:
         """What a `DataLoader`'s worker does."""
-        return request and (request.key, self.read(request))
+        return (request.key, self.read(request)) if request else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker that is spawned, as on macOS, could not import a plugin's classes by name.

@@ -56,7 +56,7 @@ class Draws:
         """For each step, those that it keeps in memory."""
         chunk_rows = self.task.chunk_rows
         for step, forecast in enumerate(self.forecasts(first), first):
-            drawn = []
+            drawn: list[Request] = []
             for role, chosen in forecast.draws:
                 split, rows = self.splits[role == "inner"], self.rows[role == "inner"]
                 if chosen is not None or rows <= chunk_rows:
@@ -165,7 +165,7 @@ class ModuleLearner(BilevelLearner):
         self._pose(self.unmetered)
 
     @property
-    def _recorded(self) -> dict[str, Objective]:  # type: ignore[override]
+    def _recorded(self) -> dict[str, Objective]:
         """One chunk of each, under one key for the whole run."""
         if not self.pack.final:
             return {}

@@ -61,7 +61,7 @@ class AsModules(ModuleTask):
 
     def inner(self, v: Any, theta: nn.Module, batch: list[Tensor]) -> Tensor:
         inputs, targets, rows = batch
-        held = dict(theta.named_parameters())
+        held: dict[str, Tensor] = dict(theta.named_parameters())
         parameters = {name: held[name] for name in v.theta_names}
         chosen = slice(None) if len(rows) == v.train_rows and (rows.diff() == 1).all() else rows.cpu()
         return self.source.inner(v.v, parameters, self._losses(theta(inputs), targets), chosen)

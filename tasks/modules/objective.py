@@ -145,7 +145,7 @@ class ModulePoint(Point):
             for name, part in _joined(parts).items():
                 part = part if objective.is_one_chunk else part * (chunk.rows / objective.rows)
                 total[name] = total[name] + part if name in total else part
-        products = {name: total.pop(name) for name in ("hvp", "mixed") if name in total}
+        products: Results = {name: total.pop(name) for name in ("hvp", "mixed") if name in total}
         self._known = total | self._known
         return products
 

@@ -62,7 +62,8 @@ class Model(nn.Module):
     def __init__(self, recipe: Recipe, form: Form, refitted: nn.Module | None, modules: Any = None) -> None:
         super().__init__()
         self._made_from = recipe, form, refitted
-        self.v, theta = modules or recipe.modules()
+        v, theta = modules or recipe.modules()
+        self.v: nn.Module = v
         self.theta = theta if refitted is None else refitted
         self.eval()
 
