@@ -68,6 +68,7 @@ class RowWeights(ModuleTask):
     def dataset(self, split: str, seed: int) -> Dataset:
         if self.streams:
             return Drawn(self.rows if split == "train" else 512)
+        torch.manual_seed(sum(split.encode()))
         inputs = torch.randn(self.rows, *((3, 32, 32) if self.network == "resnet" else (64,)))
         return TensorDataset(inputs, torch.randint(10, (self.rows,)), torch.arange(self.rows))
 
@@ -142,7 +143,9 @@ def run_memory(rows: int) -> tuple[int, int]:
 
 def in_new_process(function: Any, *arguments: Any) -> Any:
     os.environ |= {"MALLOC_MMAP_THRESHOLD_": "65536", "OMP_NUM_THREADS": "1"}  # freed tensors go back at once
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["bisweep.tasks", "torchvision"])
+    with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -40,14 +40,16 @@ class Differences:
         self._objective, self._generator = objective, torch.Generator().manual_seed(0)
         self._at = {"v": self._nudged(v), "theta": self._nudged(theta)}
         self._tolerance, self._steps = FINE if theta.dtype == torch.float64 else COARSE
+        self._centre = self._point()
+        _ = self._centre.grad_theta  # raises now if an operation lacks this type
 
     def repeats(self) -> bool:
         """Whether the objective is a function at all."""
-        first, again = (self._point().value for _ in range(2))
+        first, again = self._centre.value, self._point().value
         return torch.allclose(first, again, rtol=self._tolerance**2, atol=0, equal_nan=True)
 
     def of_gradients(self) -> Mismatch | None:
-        point = self._point()
+        point = self._centre
         for name, gradient in {"theta": point.grad_theta, "v": point.grad_v}.items():
             for _ in range(DIRECTIONS):
                 along = self._direction(name)
@@ -60,7 +62,7 @@ class Differences:
         return None
 
     def of_products(self) -> Mismatch | None:
-        point, u = self._point(), self._direction("theta")
+        point, u = self._centre, self._direction("theta")
         slope = self._slope("theta", u, lambda point: (point.grad_theta, point.grad_v))
         hvp, mixed = point.hvp(u), point.mixed(u)
         return self._compare("second derivative in theta", hvp, slope, 0, point.grad_theta) or self._compare(

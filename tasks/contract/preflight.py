@@ -139,7 +139,6 @@ class _Trial:
         frozen = sum(each.numel() for each in networks.frozen()) if networks else 0
         if 8 * (frozen + COPIES * (v.numel() + theta.numel())) < psutil.virtual_memory().available / 2:
             with suppress(Exception), precision():
-                _ = objective.at(v.double(), theta.double()).grad_theta
                 return precision, Differences(objective, v.double(), theta.double(), fixed)
         self.warnings.append(f"{label} cannot run in float64 here, so only a large error in it would show")
         return nullcontext, Differences(objective, v, theta, fixed)

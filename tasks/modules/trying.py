@@ -20,7 +20,11 @@ BATCH_ROWS, MOST_ROWS, MOST_BYTES = 64, 2048, 2**26
 def sample(learner: ModuleLearner, role: str) -> Objective:
     """A few rows of `inner` or `outer`: fewer where a row is dear, but enough for BatchNorm."""
     whole = getattr(learner.unmetered, role)
-    rows = min(PROBE_ROWS, _batches(learner)[0])
+    layers = learner.bench.networks.both.modules()
+    normalises = any(hasattr(each, "track_running_stats") for each in layers)
+    rows, count = _batches(learner)
+    is_dear = rows * count < BATCH_ROWS / 2
+    rows = min(rows, 2 if is_dear and not normalises else PROBE_ROWS)
     return whole.batch(next(requests("", whole.rows, rows, 0, 0)).rows)
 
 
