@@ -51,7 +51,7 @@ class Drawn(Dataset):
         return self.rows
 
     def __getitem__(self, row: int) -> tuple[Tensor, int, int]:
-        return torch.randn(3, 32, 32, generator=torch.Generator().manual_seed(row)), row % 10, row
+        return torch.randn(3072, generator=torch.Generator().manual_seed(row)), row % 10, row
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class RowWeights(ModuleTask):
     streams: bool = False
 
     def modules(self) -> tuple[nn.Module, nn.Module]:
-        mlp = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
+        mlp = nn.Sequential(nn.Linear(3072 if self.streams else 64, 32), nn.ReLU(), nn.Linear(32, 10))
         v = nn.ParameterDict({"weights": torch.full((self.rows,), 0.5)})
         return v, resnet8() if self.network == "resnet" else mlp
 
@@ -132,7 +132,7 @@ def step_memory(method: str, name: str) -> int:
 
 def run_memory(rows: int) -> tuple[int, int]:
     """The peak of a run with its checks, and the largest reader process at its end."""
-    task = RowWeights(rows=rows, streams=True, loader_workers=2, chunk_rows=BATCH)
+    task = RowWeights("mlp", rows, streams=True, loader_workers=2)
     task.prepare()
     run = learner(task, "soba")
     for _ in range(20):
