@@ -28,6 +28,8 @@ LONGEST_TAG = 5000
 LEARNED = "learned.pt"
 #: A run in training is sent this often. Each request costs tens of milliseconds that training could use.
 LIVE_SECONDS = 20.0
+#: It is first sent after this long, so that a short run is sent only once.
+FIRST_SECONDS = 5.0
 _STATUSES = {"unfinished": "RUNNING", "finished": "FINISHED", "pruned": "FINISHED"}
 
 
@@ -46,6 +48,7 @@ class Mirror:
         self._store = store
         self._outline = store.manifest.outline
         self._numbers: dict[str, int] = {}
+        self._first_due: dict[str, float] = {}
         self._ledger = ledger
         self._warnings = warnings
         self._client, self._experiment = store.open()
@@ -69,7 +72,12 @@ class Mirror:
             is_live = run.status == "unfinished"
             if is_live and not run.provenance:  # not started
                 continue
-            if everything or not is_live or not copy or time.monotonic() - copy.sent_at > LIVE_SECONDS:
+            due = (
+                copy.sent_at + LIVE_SECONDS
+                if copy
+                else self._first_due.setdefault(key, time.monotonic() + FIRST_SECONDS)
+            )
+            if everything or not is_live or time.monotonic() > due:
                 self._send(self._ledger.saved(key))
 
     def backlog(self) -> int:
