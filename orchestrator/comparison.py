@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ def compare(tasks: str | Sequence[str], options: Options) -> dict[str, Any]:
             "tasks": list(plans),
             "request": _request(plans),
             "methods": _methods(plans),
+            "seeds": max(plan.outline.seeds for plan in plans.values()),
         }
         out = Path(options.out or _default_folder(asked)).expanduser().resolve()
         check_ours(out, COMPARISON)
@@ -107,14 +109,18 @@ def _methods(plans: dict[str, Plan]) -> list[str]:
 
 
 def _default_folder(asked: dict[str, Any]) -> Path:
-    """That of the same comparison with some of these methods, if there is one, so that only new ones run."""
+    """That of the same comparison with fewer methods or seeds, if there is one: only the rest must run."""
     found: dict[Path, int] = {}
     for marker in sorted(DEFAULT_PARENT.glob(f"compare-*/{COMPARISON}")):
-        try:
+        with suppress(ValueError, KeyError, TypeError):
             stored = json.loads(marker.read_text(encoding="utf-8"))
-            if stored["request"] == asked["request"] and set(stored["methods"]) <= set(asked["methods"]):
+            is_part = (
+                set(stored["methods"]) <= set(asked["methods"]) and not 0 < asked["seeds"] < stored["seeds"]
+            )
+            if stored["request"] == asked["request"] and is_part:
                 found[marker.parent] = len(stored["methods"])
-        except (ValueError, KeyError, TypeError):
-            continue
-    name = f"compare-{'-'.join(asked['tasks'])[:80]}-{digest([asked['request'], asked['methods']])[:6]}"
-    return max(found, key=found.__getitem__, default=DEFAULT_PARENT / name)
+    stem = f"compare-{'-'.join(asked['tasks'])[:80]}"
+    names = (DEFAULT_PARENT / f"{stem}-{digest([asked['request'], number])[:6]}" for number in count())
+    return max(
+        found, key=found.__getitem__, default=next(name for name in names if not (name / COMPARISON).exists())
+    )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bisweep.errors import SweepStopped, note
+from bisweep.errors import SweepStopped, UsageError, note
 from bisweep.orchestrator.cli.console import announcement, make_console
 from bisweep.orchestrator.cli.progress import Progress, WorkerOutput, displayed
 from bisweep.orchestrator.execution import cluster
@@ -104,6 +104,8 @@ class Sweep:
                 stack.enter_context(cluster.connected(self.options))
             stack.enter_context(locked(self.out))
             manifest, notes = self._continued()
+            if trials and any(group.edition for group in manifest.outline.groups.values()):
+                raise UsageError("the method has changed since these trials ran; run the experiment again")
             for text in notes:
                 note(text)
             store = Store(self.out, manifest, chosen_uri(self.options.tracking_uri))

@@ -64,7 +64,10 @@ def print_summary(summary: Mapping[str, Any], console: Console, order: Sequence[
     table = make_table("", summary["criterion"], *(f"test {name}" for name in scores), "seeds", "settings")
     for name in dict.fromkeys([*(name for name in order if name in summary["winners"]), *summary["winners"]]):
         if (winner := summary["winners"][name]) is None:
-            table.add_row(name, "no trial finished")
+            finished = any(
+                (trial["group"], trial["status"]) == (name, "finished") for trial in summary["trials"]
+            )
+            table.add_row(name, "its trials were lost on other seeds" if finished else "no trial finished")
         else:
             table.add_row(
                 name, *_cells(winner, summary["criterion"], scores), _chosen(winner, summary["trials"], name)

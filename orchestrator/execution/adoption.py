@@ -57,13 +57,20 @@ def finish(grid: Any, options: Options) -> dict[str, Any]:
         runs = [run for run, _ in trials]
         plan = _plan([history[-1] for history in histories.values()], runs, options)
         checked = Sweep.checked(plan, options)
-        if (checked.out / MANIFEST).exists() and {run.key for run in Results(checked.out).trials} - {
-            run.key for run in runs
-        }:
-            raise UsageError(f"{checked.out} holds the trials of another experiment; name another out")
         warnings = _warnings(plan, runs, [history[-1] for history in histories.values()])
+        if (checked.out / MANIFEST).exists() and _ends(Results(checked.out).trials) not in (
+            set(),
+            _ends(runs),
+        ):
+            raise UsageError(
+                f"{checked.out} holds other trials, or these at an earlier step; name another out"
+            )
         manifest = replace(checked.manifest, lasting_warnings=checked.manifest.lasting_warnings | warnings)
         return replace(checked, manifest=manifest).run(trials)
+
+
+def _ends(runs: Sequence[Run]) -> set[tuple[str, str, int]]:
+    return {(run.key, run.status, run.steps) for run in runs}
 
 
 def _histories(grid: Any) -> dict[str, History]:
@@ -122,7 +129,7 @@ def _plan(described: Sequence[dict[str, Any]], runs: Sequence[Run], options: Opt
     choices = {"space": "tune", "search": "tune", "trials": len(runs), "prune": False, "by": None}
     outline = outline_of(task, spaces, budget, seeds=seeds, controls=options.controls, **choices)
     outline = replace(outline, groups={method: replace(outline.groups[method], trials=len(runs))})
-    return Plan(outline, task, spaces, budget, digest([run.key for run in runs]))
+    return Plan(outline, task, spaces, budget, digest(sorted(_ends(runs))))
 
 
 def _axis(values: list[Any]) -> Axis:

@@ -166,7 +166,7 @@ def _differences(was: Outline, plan: Plan, ignoring: set[str]) -> list[str]:
         # A setting that was added since had no effect then, which is what its own default means.
         if (before := was.task_settings.get(name, spec.default)) != now.task_settings[name]:
             found.append(_change(f"task.{name}", before, now.task_settings[name]))
-    if now.seeds < was.seeds:
+    if 0 < now.seeds < was.seeds:  # 0 keeps test closed for what is new
         found.append(_change("--seeds", was.seeds, now.seeds))
     if was.controls and not now.controls:
         found.append("it has controls, which --no-controls would leave half done")

@@ -44,7 +44,7 @@ class Plan:
     budget: Budget
     #: Identifies what was asked for, but neither code nor a setting that nobody named.
     request: str = ""
-    #: The same, but for which methods were asked for.
+    #: The same, but for the methods and the number of seeds.
     request_of_any_methods: str = ""
 
     def configurations(self) -> int:
@@ -63,9 +63,7 @@ class Plan:
         """For each method, a configuration that the search might try: its defaults, but for listed values."""
         examples = {}
         for space in self.spaces.values():
-            listed = replace(
-                space, axes={k: axis for k, axis in space.axes.items() if not isinstance(axis, Range)}
-            )
+            listed = _listed(space)
             examples[space.method] = space.defaults.create(listed.settings(next(listed.grid())))
         return examples
 
@@ -92,7 +90,10 @@ def make_plan(task_name: str, options: Options) -> Plan:
     by = options.by or space.by
     whole = [space.for_method(*each, grid=search == "grid", cost=cost) for each in defaults.items()]
     _check_size(whole, trials, by, search)
-    _check_points(whole, trials, str(options.space or "paper"))
+    # A method may refuse a corner of `auto`'s ranges, which the search then passes over.
+    _check_points(
+        [_listed(each) if space.auto else each for each in whole], trials, str(options.space or "paper")
+    )
     spaces = _split(whole, by)
     for name, method in defaults.items():
         for text in outranked_defaults(task, name, method, set(space.by_method.get(name, ()))):
@@ -190,6 +191,13 @@ def _check_size(spaces: Sequence[MethodSpace], trials: int | None, by: str | Non
         )
 
 
+def _listed(space: MethodSpace) -> MethodSpace:
+    """With the defaults in place of its ranges."""
+    return replace(
+        space, axes={name: axis for name, axis in space.axes.items() if not isinstance(axis, Range)}
+    )
+
+
 def _check_points(spaces: Sequence[MethodSpace], trials: int | None, origin: str) -> None:
     """Every axis is in range by now; a multiple, or a method's own check, may still object."""
     for space in spaces:
@@ -217,7 +225,7 @@ def _requests(outline: Outline, task: Task, space: Space, options: Options) -> t
     tables = [space.shared, *(space.by_method.get(method, {}) for method in methods)]
     axes = [{name: entry.axis.written() for name, entry in table.items()} for table in tables]
     changed = {name: value for name, value in task.values().items() if value != task.spec(name).default}
-    keys = ("task", "space", "search", "trials", "prune", "by", "seeds", "controls", "sampler", "pruner")
+    keys = ("task", "space", "search", "trials", "prune", "by", "controls", "sampler", "pruner")
     shared = [changed, str(outline.budget), [getattr(outline, key) for key in keys]]
     given = {key: str(value) for key, value in method_overrides(options.settings).items()}
-    return digest([shared, methods, axes]), digest([shared, given, axes[0]])
+    return digest([shared, outline.seeds, methods, axes]), digest([shared, given, axes[0]])

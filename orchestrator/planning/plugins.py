@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from bisweep.errors import UsageError
-from bisweep.orchestrator.record.fingerprint import is_users_file
+from bisweep.orchestrator.record.reach import is_users_file
 from bisweep.orchestrator.record.trial import digest
 
 ENTRY_POINT_GROUP = "bisweep.plugins"

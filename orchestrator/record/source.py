@@ -1,10 +1,10 @@
-"""What a function says, whatever its comments, docstrings and layout."""
+"""What a file's functions say, whatever their comments, docstrings and layout."""
 
 import ast
 import dis
 import linecache
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 
@@ -12,29 +12,54 @@ _CHANGING = {"append", "add", "extend", "update", "setdefault", "pop", "clear"}
 
 
 @dataclass(frozen=True)
-class _File:
-    #: The text of each function, by its compiled code.
-    functions: dict[CodeType, str]
-    written_globals: frozenset[str]
+class Function:
+    text: str
+    #: The globals, closures and class attributes that it assigns to, or changes in place.
+    writes: frozenset[str] = frozenset()
 
 
-def normal_form(code: CodeType) -> str:
-    """Its source, which is the same under every Python; else, if there is none or it has been edited since it
-    was imported, its instructions."""
-    if text := _file_of(code).functions.get(code):
-        return text
-    return repr([(step.opname, _operand(step)) for step in instructions(code) if step.opname != "NOP"])
+@dataclass(frozen=True)
+class File:
+    functions: dict[CodeType, Function] = field(default_factory=dict)
+    #: The assignments at the top of the file and of its classes.
+    assignments: tuple[ast.stmt, ...] = ()
+
+    def function(self, code: CodeType) -> Function:
+        """Its source, which is the same under every Python; else, if there is none or it has been edited
+        since it was imported, its instructions."""
+        if code in self.functions:
+            return self.functions[code]
+        shape = _shape(code)  # a comment above it may have moved it to other lines
+        namesakes = (each for each in self.functions if each.co_qualname == code.co_qualname)
+        return next((self.functions[each] for each in namesakes if _shape(each) == shape), Function(shape))
+
+    def writes(self, name: str) -> bool:
+        return any(name in function.writes for function in self.functions.values())
+
+    def assignments_of(self, name: str) -> list[str]:
+        def stores(node: ast.AST) -> bool:
+            return isinstance(node, ast.Name) and node.id == name
+
+        return [ast.unparse(each) for each in self.assignments if any(map(stores, ast.walk(each)))]
 
 
-def written_globals(code: CodeType) -> frozenset[str]:
-    """The names that some function of the same file assigns to or changes in place."""
-    return _file_of(code).written_globals
+def read_file(path: str) -> File:
+    linecache.checkcache(path)
+    return _parse("".join(linecache.getlines(path)))
 
 
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:
     """With those of the functions inside it."""
     return (
         step for each in _nested(code) for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"
+    )
+
+
+def _shape(code: CodeType) -> str:
+    steps = [(step.opname, _operand(step)) for step in instructions(code) if step.opname != "NOP"]
+    # Python 3.11 does not show the names of keyword arguments among the instructions.
+    return repr(
+        [steps, [each for inner in _nested(code) for each in inner.co_consts if isinstance(each, tuple)]]
     )
 
 
@@ -51,43 +76,44 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _file_of(code: CodeType) -> _File:
-    linecache.checkcache(code.co_filename)
-    return _parse("".join(linecache.getlines(code.co_filename)))
-
-
 @lru_cache(maxsize=256)
-def _parse(source: str) -> _File:
+def _parse(source: str) -> File:
     try:
         tree = ast.parse(source)
         compiled = compile(tree, "", "exec", dont_inherit=True)
     except SyntaxError:  # half edited, or a notebook's cell
-        return _File({}, frozenset())
+        return File()
     codes = {(each.co_name, each.co_firstlineno): each for each in _nested(compiled)}
     definitions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.ClassDef)]
     for node in definitions:
         node.body = [each for each in node.body if not _is_bare_text(each)] or [ast.Pass()]
-    functions, written = {}, set[str]()
+    functions, statements = {}, list(tree.body)
     for node in definitions:
         first_line = min(each.lineno for each in (node, *node.decorator_list))
-        if isinstance(node, ast.FunctionDef) and (code := codes.get((node.name, first_line))):
-            functions[code] = ast.unparse(node)
-            written |= {name for each in ast.walk(node) for name in _written(each)} - set(code.co_varnames)
-    return _File(functions, frozenset(written))
+        if isinstance(node, ast.ClassDef):
+            statements += node.body
+        elif code := codes.get((node.name, first_line)):
+            written = {name for each in ast.walk(node) for name in _written(each, code.co_varnames)}
+            functions[code] = Function(ast.unparse(node), frozenset(written))
+    return File(functions, tuple(each for each in statements if isinstance(each, ast.Assign | ast.AnnAssign)))
 
 
 def _is_bare_text(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
-def _written(node: ast.AST) -> list[str]:
+def _written(node: ast.AST, local_names: tuple[str, ...]) -> list[str]:
     match node:
         case ast.Global(names) | ast.Nonlocal(names):
             return names
-        case ast.Subscript(ast.Name(name), _, ast.Store()):
+        case ast.Attribute(ast.Name(owner), name, ast.Store()) if owner == "cls" or owner not in local_names:
             return [name]
-        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method))) if method in _CHANGING:
-            return [name]
-        case ast.Attribute(ast.Name(name), "setdefault"):
-            return [name]
-    return []
+        case ast.Subscript(target, _, ast.Store()) | ast.Attribute(target, "setdefault"):
+            pass
+        case ast.Expr(ast.Call(ast.Attribute(target, method))) if method in _CHANGING:
+            pass
+        case _:
+            return []
+    if isinstance(target, ast.Name) and target.id not in local_names:
+        return [target.id]
+    return [target.attr] if isinstance(target, ast.Attribute) else []

@@ -109,9 +109,12 @@ class _Round:
         self.runs: list[Run] = []
 
     def add(self, point: Point) -> bool:
-        """False for a configuration that has been tried."""
+        """False for a configuration that has been tried, or that the method itself refuses."""
         proposal = self._single | dict(point)
-        run = self._run(self._space.settings(proposal), proposal=proposal)
+        try:
+            run = self._run(self._space.settings(proposal), proposal=proposal)
+        except (ValueError, AssertionError):
+            return False
         if run.identity() in self._seen:
             return False
         self._seen.add(run.identity())

@@ -62,7 +62,7 @@ def checked_sampler(factory: Any) -> str | None:
 
 def checked_pruner(pruner: Any) -> str | None:
     if pruner is not None and not isinstance(pruner, BasePruner):
-        raise UsageError(f"pruner must be an Optuna pruner, like MedianPruner(), not {pruner!r}")
+        raise UsageError(f"pruner must be an Optuna pruner, like SuccessiveHalvingPruner(), not {pruner!r}")
     return None if pruner is None else type(pruner).__name__
 
 

@@ -20,6 +20,8 @@ GROWTH, PROBES = 1 / 3, 3
 LEAP = 2 / 3
 #: No end moves further than this many first widths.
 REACH = 2
+#: Trials have hardly moved if the best gain is this share of the start, and the worst loss of that gain.
+STILL = 0.1
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def widen(space: MethodSpace, runs: Sequence[Run], outline: Outline) -> Widening
 
 
 def _side_of_all(runs: Sequence[Run], outline: Outline) -> int:
-    """−1 if every step size tried was too large, 1 if none was, and else 0."""
+    """−1 if every step size tried was too large, 1 if all were too small, and else 0."""
     sign = -1 if outline.maximise else 1
     gains = []
     for run in runs:
@@ -87,7 +89,8 @@ def _side_of_all(runs: Sequence[Run], outline: Outline) -> int:
     if max(gains) <= 0 and min(gains) < 0:
         harmed = [gain < -0.01 * abs(run.start or 0) for gain, run in zip(gains, runs, strict=False)]
         return -1 if sum(harmed) > len(harmed) / 2 else 1 if not any(harmed) else 0
-    return 1 if -min(gains) <= max(gains) * 0.1 or not any(gains) else 0
+    scale = max(abs(run.start or 0) for run in runs)
+    return 1 if -min(gains) <= max(gains) * STILL <= scale * STILL**2 else 0
 
 
 def _width(space: MethodSpace, name: str) -> float:

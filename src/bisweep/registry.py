@@ -1,5 +1,6 @@
 """Classes by name."""
 
+import sys
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -31,13 +32,18 @@ class Registry(dict[str, type[Base]]):
             if _is_built_in(taken) and not _is_built_in(cls) and name not in self._reserved:
                 note(f"your {self.kind} {name!r} takes the place of bisweep's own")
             # The same class defined again, as when a notebook cell is run twice, is no clash.
-            elif (taken.__module__, taken.__qualname__) != (cls.__module__, cls.__qualname__):
+            elif taken.__qualname__ != cls.__qualname__ or not _homes(taken) & _homes(cls):
                 raise UsageError(f"the {self.kind} {name!r} is already defined in {taken.__module__}")
             cls.name = name  # type: ignore[attr-defined]
             self[name] = cls
             return cls
 
         return add
+
+
+def _homes(cls: type) -> set[str]:
+    """A plugin that another one imports is loaded under two names, from one file."""
+    return {cls.__module__, getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__}
 
 
 def _is_built_in(cls: type) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def scaled(v):
 @dataclass(frozen=True)
 class Base(METHODS["bome"]):
     def tidy(self, state):
-        import late
+        from package import late
         return state.update(v=scaled(state.v) * late.ONE, theta=state.theta * damping.factor())
 
 @METHODS.register("mine")
@@ -56,13 +57,15 @@ class Shifted(TASKS["toy-coreset"]):
         return {name: score + offset() for name, score in super().validate(learner).items()}
 ''',
     "damping.py": "def factor():\n    return 1.0\n",
-    "late.py": "ONE = 1.0\n",
+    "package/__init__.py": "",
+    "package/late.py": "ONE = 1.0\n",
     "offsets.py": "def offset():\n    return 0.0\n",
 }
 
 
 @pytest.fixture
 def edit(tmp_path, registries):
+    (tmp_path / "package").mkdir()
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
 
@@ -88,7 +91,7 @@ def edit(tmp_path, registries):
         ("mine.py", "v * SCALE", "v / SCALE", ["method"]),
         ("mine.py", "v=scaled(state.v)", "v=state.v", ["method"]),
         ("damping.py", "1.0", "0.9", ["method"]),
-        ("late.py", "1.0", "0.9", ["method"]),
+        ("package/late.py", "1.0", "0.9", ["method"]),
         ("offsets.py", "0.0", "0.1", ["task"]),
         ("mine.py", "score + offset", "score - offset", ["task"]),
     ],
@@ -111,6 +114,63 @@ def test_an_edit_to_the_network_or_data_of_a_scripts_task_is_seen(tmp_path, regi
         script.write_text(text)
         found.append(Fingerprint.of(runpy.run_path(str(script), run_name="__main__")["DecayDigits"]))
     assert found[0] == found[1] != found[2]
+
+
+SCRIPT = """
+from dataclasses import dataclass
+from pathlib import Path
+import numpy as np, pandas, scipy.sparse, torch
+from bisweep.methods import METHODS
+{top}
+
+@dataclass(frozen=True)
+class Mine(METHODS["bome"]):
+    _cache = {{}}
+
+    def memory(self):
+        self._cache[0] = 1
+        return X
+"""
+
+
+@pytest.mark.parametrize(
+    ("top", "old", "new"),
+    [
+        ("X = {'scale': 1}\ndef main(): X['device'] = 'cpu'", "1", "2"),
+        ("def load(n):\n  global X\n  X = torch.ones(n)\nload(1)", "load(1)", "load(2)"),
+        ("N = 1\ndef X():\n  global N\n  N += 5", "N = 1", "N = 2"),
+        ("X = Path('a.csv')", "a.csv", "b.csv"),
+        ("X = scipy.sparse.eye(3) * 1", "1", "2"),
+        ("X = pandas.DataFrame({'a': [1]})", "1", "2"),
+        ("X = torch.distributions.Normal(0.0, 1.0)", "1.0", "2.0"),
+        ("X = np.tanh", "tanh", "sin"),
+        ("X = torch.nn.Identity()\nX.temperature = 1", "= 1", "= 2"),
+        ("X = lambda x: x.clamp(min=0)", "min", "max"),
+        ("class X:\n  @torch.no_grad()\n  def __call__(self): return 1", "1", "2"),
+    ],
+)
+def test_values_of_many_kinds_are_compared_and_a_cache_is_not(tmp_path, registries, top, old, new):
+    def fingerprint(text):
+        (tmp_path / "script.py").write_text(SCRIPT.format(top=text))
+        load_plugins([tmp_path / "script.py"])
+        (module,) = (
+            each
+            for name, each in sys.modules.items()
+            if name.startswith("bisweep_plugin") and each.__file__ == str(tmp_path / "script.py")
+        )
+        before = Fingerprint.of(module.Mine)
+        module.Mine().memory()
+        (tmp_path / "script.py").write_text(f"# Moves every line.\n{SCRIPT.format(top=text)}")
+        assert Fingerprint.of(module.Mine) == before
+        return before
+
+    assert fingerprint(top) == fingerprint(top) != fingerprint(top.replace(old, new))
+
+
+def test_a_plugin_may_import_another(edit, tmp_path):
+    (tmp_path / "variant.py").write_text("from mine import Mine")
+    load_plugins([tmp_path / "mine.py", tmp_path / "variant.py"])
+    assert METHODS["mine"].__qualname__ == "Mine"
 
 
 def run(task="shifted", **options):

@@ -13,7 +13,9 @@ def test_each_winner_that_saw_test_is_counted_and_kept(trained):
     assert first["test_openings"] == {"bome": 1}
     assert not any("test has been opened" in warning for warning in first["warnings"])
 
-    second = run([1, 10, 300], seeds=1)
+    assert run([1, 10, 100], seeds=0)["test_openings"] == {"bome": 1}
+
+    second = run([1, 10, 100, 300], seeds=1)
     assert second["winners"]["bome"]["settings"]["outer_lr"] == 300
     assert second["test_openings"] == {"bome": 2}
     assert any("test has been opened 2 times for bome" in warning for warning in second["warnings"])

@@ -13,7 +13,9 @@ from bisweep.methods import METHODS, Method, setting
 from bisweep.orchestrator import Results, sweep
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
+from bisweep.orchestrator.search.sampling import first_round
 from bisweep.orchestrator.search.selection import select
+from bisweep.orchestrator.search.widening import widen
 from bisweep.tasks import TASKS
 
 
@@ -72,6 +74,29 @@ def test_step_sizes_far_from_the_defaults_are_found(searched, shift):
     runs = searched(plan).runs()
     assert sum(run.role == "search" for run in runs) == 96
     assert winner(plan, runs).metrics["distance"] < 0.3  # the best is 0.1; a tenth of it gives 0.7
+
+
+def test_ranges_stay_where_the_best_lies_inside_them_although_no_trial_does_harm():
+    plan = plan_for()
+    runs = first_round(plan, "walk")
+    for run in runs:  # an accuracy, which falls back to chance
+        near = all(0.001 < run.settings[name] < 1 for name in ("outer_lr", "inner_lr"))
+        run.status, run.start, run.metrics = "finished", 1.0, {"distance": 0.2 if near else 1.0}
+    assert widen(plan.spaces["walk"], runs, plan.outline).axes == plan.spaces["walk"].axes
+
+
+def test_a_point_that_the_method_refuses_is_passed_over(searched):
+    @METHODS.register("picky")
+    @dataclass(frozen=True)
+    class Picky(METHODS["walk"]):
+        beta: float = 0.9
+
+        def __post_init__(self):
+            super().__post_init__()
+            assert self.beta < 1
+
+    runs = searched(make_plan("bowl", Options(methods=["picky"], space="auto", cost=1, trials=12))).runs()
+    assert len({run.settings["beta"] for run in runs}) == 12
 
 
 def test_rounds_follow_from_the_trials_alone_and_share_their_whole_numbers(searched):
