@@ -60,7 +60,8 @@ class Contest:
             self._add_controls(sweep)
 
         #: Whether selection is over, and the winners have run on their seeds.
-        self.scored = not self.unfinished and any(each.runs for each in self.winners)
+        opened = all(sweep.outline.seeds for sweep in sweeps) and any(each.runs for each in self.winners)
+        self.scored = opened and not self.unfinished
         #: The key on which methods are ranked.
         self.measure = self._asked(metric) if metric else self._usual()
 
