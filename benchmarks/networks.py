@@ -14,7 +14,7 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
-from multiprocessing import get_context
+from multiprocessing import get_context, set_start_method
 from pathlib import Path
 from typing import Any
 
@@ -132,6 +132,7 @@ def step_memory(method: str, name: str) -> int:
 
 def run_memory(rows: int) -> tuple[int, int]:
     """The peak of a run with its checks, and the largest reader process at its end."""
+    set_start_method("fork", force=True)  # so that the readers are this process's children
     task = RowWeights("mlp", rows, streams=True, loader_workers=2)
     task.prepare()
     run = learner(task, "soba")
