@@ -6,8 +6,8 @@ from itertools import count
 from pathlib import Path
 
 
-def damage(path: Path, table: str) -> str | None:
-    """What is wrong with the database, which should have this table; None if it is sound."""
+def damage(path: Path, table: str, *, filled: bool = False) -> str | None:
+    """What is wrong with a database that should have this table, perhaps `filled`; None if it is sound."""
     if not path.exists():
         return "it is missing"
     try:
@@ -15,6 +15,8 @@ def damage(path: Path, table: str) -> str | None:
             verdict = database.execute("PRAGMA quick_check(1)").fetchone()[0]
             if not database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)).fetchone():
                 return "it is empty"
+            if filled and not database.execute(f"SELECT 1 FROM {table}").fetchone():
+                return f"it holds no {table}"
             # SQLite fills a last page that was cut short with zeros, and may not notice.
             if path.stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
                 return "it has been cut short"

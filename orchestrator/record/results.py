@@ -35,14 +35,15 @@ class Results:
         self.plan = self.manifest.plan
         #: A sweep removes its result file when it has work to do, and writes it when all is done.
         self.complete = (self.folder / RESULT).exists()
-        if problem := damage(self.folder / FILE, "runs"):
-            raise _unreadable(self.folder / FILE, problem)
+        if problem := damage(self.folder / FILE, "runs", filled=self.complete):
+            raise UsageError(
+                f"cannot read {self.folder / FILE}: {problem}. "
+                "Run the sweep's own command again, which rebuilds it from MLflow as far as it can."
+            )
         with closing(Ledger(self.folder, writing=False)) as ledger:
             self.runs = ledger.runs()
             #: The runs of a method from before it was edited.
             self.superseded = [run for run in ledger.every_run() if run.superseded]
-        if self.complete and self.outline.groups and not self.runs:
-            raise _unreadable(self.folder / FILE, "it holds no runs")
         self._by_place: dict[tuple[str, str], list[Run]] = defaultdict(list)
         for run in self.runs:
             self._by_place[run.role, run.group].append(run)
@@ -187,13 +188,6 @@ class Results:
                 for run in runs
             ],
         }
-
-
-def _unreadable(ledger: Path, problem: str) -> UsageError:
-    return UsageError(
-        f"cannot read {ledger}: {problem}. "
-        "Run the sweep's own command again, which rebuilds it from MLflow as far as it can."
-    )
 
 
 def mean_and_error(values: Sequence[float]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def repair(store: Store) -> list[str]:
     folder, warnings = store.folder, []
     was_complete = (folder / RESULT).exists()
     tracking = damage(folder / DATABASE, "experiments") if store.is_local else None
-    record = damage(folder / ledgers.FILE, "runs")
+    record = damage(folder / ledgers.FILE, "runs", filled=was_complete)
     # A sweep that was killed in its first moments has neither file yet.
     if tracking and ((aside := set_aside(folder / DATABASE)) or was_complete):
         fate = (
