@@ -1,6 +1,6 @@
 """A user's table as the ordinary hyper-cleaning task. Every command imports this: keep pandas out."""
 
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +87,7 @@ class CleaningTable(CleaningTask):
             raise UsageError(f"{self.name} needs {' and '.join(unset)}")
         values = {each.name: getattr(self, each.name) for each in fields(ReadingOptions)}
         values |= {name: [values[name]] if values[name] else [] for name in COLUMN_OPTIONS}
-        options = ReadingOptions(**values | {"missing": self.missing.split(",")})
+        options = replace(ReadingOptions(**values), missing=self.missing.split(","))
         try:
             tables = read_tables(Path(self.file), Path(self.trusted), self.label, options)
             data = encode(*tables, self.label, options, old=True)

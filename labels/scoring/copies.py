@@ -24,7 +24,7 @@ def originals(features: Tensor, labels: Tensor, seed: int) -> Tensor:
     widest = features[:SLICE_ROWS].var(dim=0).argmax()
     pairs = []
     for rows in features[:, widest].argsort(stable=True).tensor_split(-(-len(own) // SLICE_ROWS)):
-        distances = torch.cdist(*[features[rows].double()] * 2)
+        distances = torch.cdist(features[rows].double(), features[rows].double())
         reach = distances.topk(min(NEIGHBOURS, len(rows) // 8 + 1), largest=False).values[:, -1] / CLOSENESS
         pairs.append(rows[(distances <= torch.minimum(reach, reach[:, None]) + 1e-6).nonzero()])
     ends = torch.cat(pairs).T.numpy()
