@@ -102,7 +102,7 @@ def _train(single: Single, device: torch.device, plugins: list[str], checkpoints
 def _checkpoint(training: Training, run: Run, rescheduled: bool, folder: str) -> tune.Checkpoint:
     extra = {"format": FORMAT, "settings": run.settings, "rescheduled": rescheduled}
     torch.save(training.snapshot(0) | extra, Path(folder) / _CHECKPOINT)
-    return tune.Checkpoint.from_directory(folder)
+    return tune.Checkpoint(folder)
 
 
 def _restored() -> dict[str, Any] | None:

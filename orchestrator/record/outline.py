@@ -60,7 +60,7 @@ class Outline:
     display: Display = field(default_factory=Display)
 
     def written(self) -> dict[str, Any]:
-        document = asdict(self) | {
+        document: dict[str, Any] = asdict(self) | {
             "budget": self.budget and str(self.budget),
             "display": self.display.written(),
         }
@@ -86,7 +86,8 @@ class Outline:
         budget = document["budget"] and Budget.parse(document["budget"])
         parsed = {"groups": groups, "budget": budget, "task_code": _code(document["task_code"])}
         parsed["display"] = Display.read(document["display"])
-        return Outline(**{"round_size": 10} | document | parsed)
+        complete: dict[str, Any] = {"round_size": 10, **document, **parsed}
+        return Outline(**complete)
 
 
 def _with_built_in_display(document: dict[str, Any]) -> dict[str, Any]:

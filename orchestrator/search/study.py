@@ -17,6 +17,7 @@ from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 from optuna.storages import BaseStorage, InMemoryStorage, JournalStorage
 from optuna.storages.journal import JournalFileBackend
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from bisweep.errors import UsageError
@@ -179,7 +180,7 @@ class GroupStudy:
         return trial
 
     def _open(self) -> optuna.Study:
-        direction = "maximize" if self._outline.maximise else "minimize"
+        direction = StudyDirection.MAXIMIZE if self._outline.maximise else StudyDirection.MINIMIZE
         return optuna.create_study(
             storage=self._storage, study_name=self._group, direction=direction, load_if_exists=True
         )

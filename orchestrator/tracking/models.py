@@ -135,9 +135,10 @@ def _save(
 def _signature(names: list[str] | None, arrays: tuple[np.ndarray, ...], outputs: Tensor) -> ModelSignature:
     """Any number of rows; and, where they are whole numbers such as tokens, rows of any length."""
     is_ragged = [each.ndim > 1 and each.dtype.kind != "f" for each in arrays]
-    inputs = [
+    labels: list[Any] = [*names] if names else [None]
+    inputs: list[Any] = [
         TensorSpec(each.dtype, (-1,) * each.ndim if ragged else (-1, *each.shape[1:]), name)
-        for name, each, ragged in zip(names or [None], arrays, is_ragged, strict=True)
+        for name, each, ragged in zip(labels, arrays, is_ragged, strict=True)
     ]
     found = (outputs.float() if outputs.dtype == torch.bfloat16 else outputs).numpy()
     shape = (-1,) * found.ndim if any(is_ragged) else (-1, *found.shape[1:])

@@ -109,7 +109,7 @@ class Mirror:
             )
         for key in set(wrong) - tracked.keys():
             self._copies.pop(key, None)  # so that it is sent again
-        return recorded | {key: tracked[key] for key in recorded.keys() - set(wrong)}
+        return recorded | {key: tracked[key] or 0.0 for key in recorded.keys() - set(wrong)}
 
     def models(self) -> dict[str, str]:
         return {key: copy.model for key, copy in self._copies.items() if copy.model}

@@ -39,6 +39,7 @@ class Differences:
         self._fixed = fixed
         self._objective, self._generator = objective, torch.Generator().manual_seed(0)
         self._at = {"v": self._nudged(v), "theta": self._nudged(theta)}
+        self._steps: tuple[float, ...]
         self._tolerance, self._steps = FINE if theta.dtype == torch.float64 else COARSE
         self._centre = self._point()
         _ = self._centre.grad_theta  # raises now if an operation lacks this type

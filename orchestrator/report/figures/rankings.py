@@ -52,7 +52,7 @@ def ranking(task: Contest) -> Iterator[Picture]:
                 canvas.explain("one seed", _TICK)
                 ends = [max(found["mean"] - found["se"], min(own)), found["mean"] + found["se"]]
                 axes.plot(ends, [row, row], color=look[standing.name]["color"])
-            axes.plot(found["mean"], row, **look[standing.name] | {"markersize": 5})
+            axes.plot(found["mean"], row, **dict[str, Any](look[standing.name], markersize=5))
         if (frozen := task.frozen.get(standing.name)) in scores:
             axes.plot(statistics.fmean(scores[frozen]), row, **_FROZEN)
             canvas.explain("v frozen", _FROZEN)
@@ -103,7 +103,7 @@ def overall(tasks: Sequence[Contest]) -> Iterator[Picture]:
             own = [place.rank for place in places if place.name == each.name]
             axes.plot(own, [row] * len(own), **_TICK)
             axes.plot(each.bounds, [row, row], color=look[each.name]["color"])
-            axes.plot(each.value, row, **look[each.name] | {"markersize": 5})
+            axes.plot(each.value, row, **dict[str, Any](look[each.name], markersize=5))
     canvas.explain("rank on one task", _TICK)
     axes.set(xlabel=f"mean rank over {len(tasks)} tasks", xlim=(0.6, len(standings) + 0.4))
     whole_ticks(axes.xaxis)

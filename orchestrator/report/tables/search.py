@@ -57,7 +57,11 @@ def stopped(task: Contest) -> Iterator[ReportTable]:
         for run in (*each.trials, *each.runs)
         if run.status == "failed" or (run.status == "diverged" and run.role != "search")
     )
-    if rows := [[named(each), *reason, count(runs)] for (each, *reason), runs in reasons.items()]:
+    rows: Rows = [
+        [named(each), role, status, reason, count(runs)]
+        for (each, role, status, reason), runs in reasons.items()
+    ]
+    if rows:
         caption = "Runs that crashed, and runs after selection that diverged. No mean includes them."
         yield ReportTable("stopped", caption, ["method", "role", "status", "reason", "runs"], rows)
 
