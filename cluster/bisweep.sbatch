@@ -60,7 +60,8 @@ start_ray_on_every_node() {
 
 # Packs are cut for the nodes that are there when the sweep starts.
 wait_for_nodes() {
-    timeout 600 python3 - "$@" <<'END' || fail "Ray did not start on $2 nodes: $(tail "$RAY_TMPDIR"/*.log)"
+    local logs=$RAY_TMPDIR
+    timeout 600 python3 - "$@" &>"$logs/wait.log" <<'END' || fail "Ray did not start on $2 nodes: $(tail "$logs"/*.log)"
 import logging, sys, time
 import ray
 

@@ -5,6 +5,7 @@ So an edit to one method in a file leaves the file's other methods, and its task
 
 import dis
 import inspect
+import os
 import re
 import site
 import sys
@@ -48,7 +49,20 @@ _MODELLING_LIBRARIES = ("torch", "torchvision", "sklearn")
 def is_users_file(file: str) -> bool:
     """Neither Python's, nor an installed package's, nor bisweep's."""
     roots = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    return bool(file) and not any(Path(file).is_relative_to(root) for root in [*roots, *bisweep.__path__])
+    if not file or any(Path(file).is_relative_to(root) for root in [*roots, *bisweep.__path__]):
+        return False
+    # `module load` and `pip install --target` put packages on the path, perhaps beside the user's own.
+    return not any(
+        Path(file).relative_to(folder).parts[0] in _installed_in(folder)
+        for folder in Path(file).parents
+        if str(folder) in map(os.path.abspath, sys.path)
+    )
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    records = (path.read_text(encoding="utf-8") for path in folder.glob("*.dist-info/RECORD"))
+    return {re.split("[/,]", line)[0] for record in records for line in record.splitlines()}
 
 
 class Walk:

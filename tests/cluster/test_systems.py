@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from bisweep.errors import SweepStopped
 from bisweep.orchestrator.execution import cluster
 from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.record.reach import is_users_file
 from bisweep.orchestrator.tracking import ui
 from bisweep.orchestrator.tracking.store import Store
 from bisweep.orchestrator.training.machine import usable_cores, usable_memory
@@ -60,6 +61,14 @@ def test_ray_is_given_only_the_cores_of_the_affinity_mask(big_node):
     big_node.setattr(ray, "init", stop)
     with pytest.raises(SweepStopped, match="3 cores"), cluster.connected(Options()):
         pass
+
+
+def test_a_package_that_module_load_puts_on_the_path_is_not_the_users_code(tmp_path, monkeypatch):
+    (tmp_path / "library-1.0.dist-info").mkdir()
+    (tmp_path / "library-1.0.dist-info/RECORD").write_text("library/core.py,,\nsingle.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    names = ("library/core.py", "single.py", "mine.py", "helpers/core.py")
+    assert [is_users_file(str(tmp_path / name)) for name in names] == [False, False, True, True]
 
 
 def test_no_statement_needs_a_newer_sqlite_than_rocky_8_has():
