@@ -13,7 +13,10 @@ from bisweep.tasks import TASKS
 
 CHECKOUT = Path(__file__).parents[1]
 MANUAL = "\n".join(page.read_text() for page in sorted(CHECKOUT.glob("docs/*.md"))).replace("\\\n", " ")
-COMMANDS = sorted(set(re.findall(r"python (benchmarks/[^`\n]+)", MANUAL)))
+#: All but those that need a FOLDER of data from the reader.
+COMMANDS = sorted(
+    {each for each in re.findall(r"python (benchmarks/[^`\n]+)", MANUAL) if "FOLDER" not in each}
+)
 
 #: How a command starts: the arguments that shrink it, the data that it reads unnamed, and its last words.
 TOKEN_RUNS = {
