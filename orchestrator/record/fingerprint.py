@@ -42,7 +42,12 @@ def changes(stored: Fingerprint | str | None, cls: type[Settings], now: Fingerpr
 
 def users_modules(*classes: type) -> list[ModuleType]:
     """Those that the classes reach and that are not installed, so a worker may be unable to import them."""
-    modules = (sys.modules.get(name) for cls in classes for name in Walk(cls).modules - {"__main__"})
+    modules = (
+        sys.modules.get(name)
+        for cls in classes
+        for name in Walk(cls).modules
+        if name.partition(".")[0] not in ("__main__", "bisweep")
+    )
     return [module for module in modules if module and is_users_file(getattr(module, "__file__", None) or "")]
 
 
