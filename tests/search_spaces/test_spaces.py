@@ -30,9 +30,13 @@ def load(tmp_path):
 @pytest.mark.parametrize(("task", "name"), BUILT_IN)
 def test_every_built_in_space_is_valid_for_every_method(task, name):
     space = load_space(TASKS[task], name)
-    assert space.description and space.methods
+    assert space.description and (space.methods or space.auto)
     for method in TASKS[task].methods():
-        assert points(space, method, TASKS[task])
+        if space.auto:
+            axes = space.for_method(method, TASKS[task].configure(method), grid=False, cost=space.cost)
+            assert all(axes.settings(corner) for corner in axes.corners())
+        else:
+            assert points(space, method, TASKS[task])
 
 
 def test_the_papers_cleaning_grid():

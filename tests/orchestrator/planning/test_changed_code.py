@@ -91,7 +91,7 @@ def edit(tmp_path, registries):
         ("mine.py", "v * SCALE", "v / SCALE", ["method"]),
         ("mine.py", "v=scaled(state.v)", "v=state.v", ["method"]),
         ("damping.py", "1.0", "0.9", ["method"]),
-        ("package/late.py", "1.0", "0.9", ["method"]),
+        ("package/late.py", "1.0", "0.95", ["method"]),
         ("offsets.py", "0.0", "0.1", ["task"]),
         ("mine.py", "score + offset", "score - offset", ["task"]),
     ],
