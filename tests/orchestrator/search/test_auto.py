@@ -114,7 +114,7 @@ def test_rounds_follow_from_the_trials_alone_and_share_their_whole_numbers(searc
 def test_a_resumed_search_ends_as_an_undisturbed_one(searched, stop_after):
     plan = plan_for(trials=24, shift=1e3)
     undisturbed = searched(plan, "undisturbed").runs()
-    assert len(searched(plan, "resumed", stop_after=stop_after).runs()) < len(undisturbed)
+    assert "unfinished" in {run.status for run in searched(plan, "resumed", stop_after=stop_after).runs()}
     resumed = searched(plan, "resumed").runs()
     assert [(run.key, run.metrics) for run in resumed] == [(run.key, run.metrics) for run in undisturbed]
 
