@@ -159,7 +159,7 @@ def test_a_plugins_model_and_reader_load_where_the_plugin_is_not(trained, tmp_pa
     assert pickle.loads(reader).rows("train") == 8
     assert mlflow.pyfunc.load_model(str(tmp_path)).predict(INPUTS.float().numpy()).shape == (7, 1)
     monkeypatch.setenv("MLFLOW_ALLOW_MODEL_CODE_EXECUTION", "false")
-    with pytest.raises(MlflowException, match="pickle"):
+    with pytest.raises(MlflowException, match="disallowed"):
         mlflow.pyfunc.load_model(str(tmp_path))
 
 
