@@ -41,8 +41,9 @@ def test_a_damaged_database_is_set_aside_and_rebuilt(trained, tracked, monkeypat
         assert sum(f"{file} could not be read" in warning for warning in again["warnings"]) == 1
         assert len(tracked("out")[1]) == 3
         assert again["winners"]["bome"]["seeds"][0]["model"], again["warnings"]
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", again["tracking_uri"])
-        model = mlflow.pytorch.load_model(again["winners"]["bome"]["seeds"][0]["model"])
+        with monkeypatch.context() as loading:
+            loading.setenv("MLFLOW_TRACKING_URI", again["tracking_uri"])
+            model = mlflow.pytorch.load_model(again["winners"]["bome"]["seeds"][0]["model"])
         assert model(torch.zeros(2, 64)).shape == (2, 10)
     assert [path.name for path in Path("out").glob("*damaged*")] == [f"{file}.damaged-1"]
 
