@@ -40,7 +40,6 @@ _LOCAL = {
     # Tune's actors cannot use the workers that Ray starts in advance.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
-    "RAY_raylet_start_wait_time_s": "180",  # a busy machine can take longer than Ray's 30
     **ALLOCATOR_ENVIRONMENT,
 }
 # Even with usage statistics off, Ray asks three cloud metadata addresses over plain HTTP which cloud it is
