@@ -97,11 +97,19 @@ DATA_NEEDED = {
 }
 #: Their commands, if they have any, are those of tests/cluster, test_benchmarks.py and scripts/test.
 RUN_ELSEWHERE = {"README.md", "cluster.md", "methods.md", "performance.md"}
+#: A page takes a minute or more, so .ci/run has room for few.
+IN_CI = {"cleaning.md", "clean.md"}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.name not in RUN_ELSEWHERE], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(
+            page, id=page.name, marks=pytest.mark.slow if page.name in IN_CI else pytest.mark.endurance
+        )
+        for page in PAGES
+        if page.name not in RUN_ELSEWHERE
+    ],
 )
 def test_the_examples_run_in_order(page, tmp_path, needs_data, command, shared_ray):
     if page.name in DATA_NEEDED:

@@ -144,7 +144,7 @@ def declaring(**resources):
     return {"RAY_OVERRIDE_RESOURCES": json.dumps(resources)}
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
 def test_beside_a_gpu_that_torch_cannot_use_every_core_trains(make_sweep):
     sweep = make_sweep(*grid(eta="0.1,0.2,0.3,0.4"))

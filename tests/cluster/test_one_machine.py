@@ -53,7 +53,10 @@ def test_it_listens_on_loopback_only_where_there_is_a_route_out(make_sweep):
 
 @pytest.mark.parametrize(
     "blow",
-    [pytest.param("ctrl-c", marks=pytest.mark.slow), pytest.param("sigkill", marks=pytest.mark.endurance)],
+    [
+        pytest.param("ctrl-c", marks=pytest.mark.endurance),
+        pytest.param("sigkill", marks=pytest.mark.endurance),
+    ],
 )
 def test_ray_ends_with_its_driver_and_the_same_command_goes_on(make_sweep, undisturbed, blow):
     sweep = make_sweep(*TPE_WITH_PRUNING, "--workers", 1, "--checkpoint-seconds", 0)
@@ -78,7 +81,7 @@ def test_ray_ends_with_its_driver_and_the_same_command_goes_on(make_sweep, undis
     assert set(sweep.repeats()) <= {1}
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_a_full_disk_gives_a_clear_error_and_the_sweep_resumes(make_sweep, undisturbed):
     prefix = namespaces("--mount")
     sweep = make_sweep(*TPE_WITH_PRUNING, "--workers", 1, "--checkpoint-seconds", 0)

@@ -16,7 +16,7 @@ STEPS = 30
 
 
 @pytest.mark.parametrize(
-    "seconds", [pytest.param(0, marks=pytest.mark.slow), pytest.param(60, marks=pytest.mark.endurance)]
+    "seconds", [pytest.param(0, marks=pytest.mark.endurance), pytest.param(60, marks=pytest.mark.endurance)]
 )
 def test_an_outage_loses_no_point(make_sweep, mlflow_server, monkeypatch, tmp_path, seconds):
     """The server is away for the rest of the search, and for at least `seconds`."""
