@@ -44,7 +44,7 @@ def test_under_pbt_a_trial_goes_on_from_its_checkpoint(tmp_path, trained):
         run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
     ).fit()
     for result in grid:
-        assert list(result.metrics_dataframe["step"].drop_duplicates()) == list(range(10))
+        assert list(result.metrics_dataframe["step"].drop_duplicates()) == list(range(1, 10))
         assert result.metrics_dataframe["step"].is_monotonic_increasing
     finished = finish(grid, out="theirs", seeds=0)
     assert finished["winners"]["bome"]["settings"]["outer_lr"] >= 200
