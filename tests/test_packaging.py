@@ -113,7 +113,7 @@ def test_the_readmes_sweep_from_a_wheel(source, tmp_path):
     run_the_readmes_sweep(build_wheel(source, tmp_path), tmp_path)
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_the_readmes_sweep_from_a_git_url_records_its_commit(source, tmp_path):
     git = ("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com")
     for command in (("init",), ("add", "."), ("commit", "-m", "Everything")):

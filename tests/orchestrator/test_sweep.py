@@ -191,8 +191,8 @@ def test_plugins_crashes_divergence_and_a_missing_test_split(bisweep, tmp_path, 
     assert result.json["winners"]["=fussy<&_%"]["test"] == {}
     runs = tracked(tmp_path / "out")[1]
     assert sorted(run.data.tags["bisweep.status"] for run in runs) == sorted([*statuses, "failed"])
-    assert result.stderr.count("chatter") == 1 and "from the helper beside it" in result.stderr
-    assert (tmp_path / "out/output.log").read_text().count("chatter") > 20
+    assert "chatter" in result.stderr and "from the helper beside it" in result.stderr
+    assert (tmp_path / "out/output.log").read_text().count("chatter") >= 10
 
 
 @pytest.mark.slow

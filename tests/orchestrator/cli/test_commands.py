@@ -1,7 +1,6 @@
 """The commands that need no Ray, and every mistake that is caught before it starts."""
 
 import json
-import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -150,12 +149,17 @@ def test_a_long_budget_is_stored_exactly(begun, call, tmp_path):
     assert "was 1234567 steps, and is now 1234568" in call(f"{SWEEP} --out out --steps 1234568", expect=2).err
 
 
-@pytest.mark.slow
-def test_address_auto_with_no_cluster_leaves_no_folder(bisweep, tmp_path):
-    nowhere = os.environ | {"RAY_TMPDIR": str(tmp_path / "none")}
-    arguments = ["sweep", "toy-coreset", "--address", "auto", "--out", tmp_path / "out"]
-    assert "cannot join" in bisweep(*arguments, env=nowhere, expect=2).stderr
-    assert not (tmp_path / "out").exists()
+def test_address_auto_with_no_cluster_leaves_no_folder(call, tmp_path, monkeypatch):
+    def find_none(**options):
+        raise ConnectionError("Could not find any running Ray instance.")
+
+    # Ray itself would find the cluster of a test that runs beside this one.
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("ray.init", find_none)
+    monkeypatch.setattr("ray.shutdown", lambda: None)
+    for command in ("sweep", "compare"):
+        assert "cannot join" in call(f"{command} toy-coreset --methods bome --address auto", expect=2).err
+    assert not list(tmp_path.iterdir())
 
 
 def test_missing_data_says_where_it_goes(call, tmp_path, monkeypatch, offline):

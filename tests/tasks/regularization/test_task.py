@@ -152,7 +152,7 @@ def test_the_real_data_has_the_stated_sizes(needs_data):
     assert data.theta0.shape == (newsgroups.MERGED_FEATURES, 20)
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_bome_chosen_on_validation_2_beats_no_regularization_by_two_points(needs_data):
     needs_data(TASK)
     runs = [run(TASK.configure("bome", {"outer_lr": rate}), 200) for rate in (1e2, 1e4, 1e6)]
