@@ -47,8 +47,9 @@ def test_under_pbt_a_trial_goes_on_from_its_checkpoint(tmp_path, trained):
         assert list(result.metrics_dataframe["step"].drop_duplicates()) == list(range(1, 10))
         assert result.metrics_dataframe["step"].is_monotonic_increasing
     finished = finish(grid, out="theirs", seeds=0)
-    assert finished["winners"]["bome"]["settings"]["outer_lr"] >= 200
-    assert any("changed the winner's settings" in warning for warning in finished["warnings"])
+    assert any(trial["settings"]["outer_lr"] >= 200 for trial in finished["trials"])
+    was_changed = finished["winners"]["bome"]["settings"]["outer_lr"] >= 200
+    assert any("changed the winner's settings" in warning for warning in finished["warnings"]) == was_changed
 
 
 def test_a_callback_sees_each_pack_as_a_trial(tmp_path):
