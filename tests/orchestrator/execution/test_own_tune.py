@@ -31,7 +31,15 @@ def test_tune_run_gives_what_run_does_and_finish_makes_a_sweep_folder(tmp_path, 
 
 @pytest.mark.slow
 def test_under_pbt_a_trial_goes_on_from_its_checkpoint(tmp_path, trained):
+    class Watch(tune.Callback):
+        """Tune's own result files can lose lines at a pause."""
+
+        def on_trial_result(self, iteration, trials, trial, result, **info):
+            steps.setdefault(trial.trial_id, []).append(result["step"])
+
+    steps = {}
     scheduler = PopulationBasedTraining(
+        time_attr="training_iteration",
         perturbation_interval=3,
         hyperparam_mutations={"outer_lr": tune.uniform(200, 300)},
         resample_probability=1,
@@ -41,11 +49,9 @@ def test_under_pbt_a_trial_goes_on_from_its_checkpoint(tmp_path, trained):
         trainable("cleaning-digits", "bome", steps=9),
         param_space={"outer_lr": tune.grid_search([1.0, 10.0])},
         tune_config=tune.TuneConfig(metric="val2_loss", mode="min", scheduler=scheduler, reuse_actors=True),
-        run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
+        run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0, callbacks=[Watch()]),
     ).fit()
-    for result in grid:
-        assert list(result.metrics_dataframe["step"].drop_duplicates()) == list(range(1, 10))
-        assert result.metrics_dataframe["step"].is_monotonic_increasing
+    assert list(steps.values()) == [[*range(1, 10), 9]] * 2
     finished = finish(grid, out="theirs", seeds=0)
     assert any(trial["settings"]["outer_lr"] >= 200 for trial in finished["trials"])
     was_changed = finished["winners"]["bome"]["settings"]["outer_lr"] >= 200
