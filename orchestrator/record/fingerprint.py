@@ -8,7 +8,7 @@ from types import ModuleType
 
 import bisweep
 from bisweep.methods import Settings
-from bisweep.orchestrator.record.reach import Walk, is_users_file
+from bisweep.orchestrator.record.reach import Walk, is_built_in, is_users_file, path_of
 from bisweep.orchestrator.record.trial import digest
 
 
@@ -42,13 +42,8 @@ def changes(stored: Fingerprint | str | None, cls: type[Settings], now: Fingerpr
 
 def users_modules(*classes: type) -> list[ModuleType]:
     """Those that the classes reach and that are not installed, so a worker may be unable to import them."""
-    modules = (
-        sys.modules.get(name)
-        for cls in classes
-        for name in Walk(cls).modules
-        if name.partition(".")[0] not in ("__main__", "bisweep")
-    )
-    return [module for module in modules if module and is_users_file(getattr(module, "__file__", None) or "")]
+    names = (name for cls in classes for name in Walk(cls).modules - {"__main__"})
+    return [sys.modules[name] for name in names if not is_built_in(name) and is_users_file(path_of(name))]
 
 
 def _format_1_checksum(cls: type) -> str | None:

@@ -87,11 +87,11 @@ class Walk:
         # An installed plugin's own package counts as the user's.
         if module.partition(".")[0] in ("bisweep", "__main__", self._root.__module__.partition(".")[0]):
             return True
-        return module not in sys.modules or is_users_file(_path_of(module))
+        return module not in sys.modules or is_users_file(path_of(module))
 
     def _record(self, module: str, name: str, description: Any) -> None:
         self.modules.add(module)
-        parts = self.built_in if _is_built_in(module) else self.own
+        parts = self.built_in if is_built_in(module) else self.own
         parts[name] = digest([parts.get(name), description])[:8]  # two things may have one name
 
     def _record_value(self, module: str, label: str, value: Any, file: File) -> None:
@@ -113,7 +113,7 @@ class Walk:
                 self._enter(value, module)
             return getattr(value, "__qualname__", module)
         if isinstance(value, PurePath):  # moving a whole project changes nothing
-            return str(value).removeprefix(str(Path(_path_of(self._root.__module__)).parent))
+            return str(value).removeprefix(str(Path(path_of(self._root.__module__)).parent))
         if (data := _checksum_of_data(value)) is not None:
             return data
         if value is None or isinstance(value, _PLAIN):
@@ -168,11 +168,11 @@ class Walk:
             return
         elif isinstance(value, type):
             # A task may name a method, to try itself out with, and does not change when that does.
-            is_rival = issubclass(value, Method) and (value in METHODS.values() or _is_built_in(module))
+            is_rival = issubclass(value, Method) and (value in METHODS.values() or is_built_in(module))
             if issubclass(self._root, Method) or not is_rival:
                 self._enter_class(value, module)
-        elif not _is_built_in(module):
-            file = read_file(_path_of(module))
+        elif not is_built_in(module):
+            file = read_file(path_of(module))
             for name, member in list(vars(value).items()):
                 if not name.startswith("__"):
                     self._record_value(module, f"{module}.{name}", member, file)
@@ -186,7 +186,7 @@ class Walk:
             elif issubclass(cls, Method) and each.name in inspect.get_annotations(cls):  # how it is searched
                 members[each.name] = [each.default, {**each.metadata, "doc": ""}]
         ignored = _IGNORED | _IGNORED_IN_A_TASK if issubclass(cls, Task) else _IGNORED
-        file = read_file(_path_of(module))
+        file = read_file(path_of(module))
         for name, member in members.items():
             inner = inspect.unwrap(member) if isinstance(member, FunctionType) else None
             # Of the special members, most are made by Python or by @dataclass.
@@ -210,10 +210,10 @@ class Walk:
         attributes = {each.argval for each in steps if each.opname in ("LOAD_ATTR", "LOAD_METHOD")}
         for name in sorted(used.keys() - {"__class__"}):
             self._record_value(module, name, used[name], file)
-            if isinstance(used[name], ModuleType) and _is_built_in(home := used[name].__name__):
+            if isinstance(used[name], ModuleType) and is_built_in(home := used[name].__name__):
                 for attribute in sorted(attributes & vars(used[name]).keys() - {"__version__"}):
                     self._record_value(
-                        home, attribute, getattr(used[name], attribute), read_file(_path_of(home))
+                        home, attribute, getattr(used[name], attribute), read_file(path_of(home))
                     )
         for level, items, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
@@ -240,11 +240,11 @@ def _reads_global(step: dis.Instruction, known: Mapping[str, Any]) -> bool:
     )
 
 
-def _is_built_in(module: str) -> bool:
+def is_built_in(module: str) -> bool:
     return module.partition(".")[0] == "bisweep"
 
 
-def _path_of(module: str) -> str:
+def path_of(module: str) -> str:
     return getattr(sys.modules.get(module), "__file__", None) or ""
 
 
