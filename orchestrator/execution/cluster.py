@@ -1,5 +1,6 @@
 """Starts or joins Ray, and finds out what it has to offer."""
 
+import gc
 import logging
 import math
 import os
@@ -69,6 +70,8 @@ def connected(options: Options) -> Iterator[dict[str, str | None]]:
                 signal.signal(signal.SIGTERM, on_sigterm)
             yield restored
         finally:
+            # Ray ends the process if another thread collects a handle of an actor during the shutdown.
+            gc.collect()
             ray.shutdown()
 
 
