@@ -3,7 +3,6 @@
 import gc
 import io
 import json
-import logging
 import os
 import socket
 import sqlite3
@@ -17,6 +16,8 @@ import pytest
 import torch
 
 from bisweep.orchestrator.cli import main
+from bisweep.orchestrator.execution import cluster
+from bisweep.orchestrator.planning.options import Options
 from bisweep.tasks import DataError
 
 #: Keeps Ray on loopback. It is not left in the environment, where the tests' own clusters would find it.
@@ -50,23 +51,8 @@ def shared_ray(shared_migrations):
     Its workers keep the folder and the environment that it started in. Each imports torch anew for every
     sweep, so pass `workers=1` unless the test is about several.
     """
-    started_with = ON_LOOPBACK | {
-        "RAY_enable_worker_prestart": "0",
-        "RAY_prestart_worker_first_driver": "0",
-        # Fails Ray's questions to cloud metadata addresses before a socket is opened.
-        "all_proxy": "none://none",
-        "no_proxy": "localhost,127.0.0.1",
-        "http_proxy": "",
-    }
-    with patch.dict(os.environ, started_with):
-        ray.init(
-            address="local",
-            num_cpus=2,
-            include_dashboard=False,
-            object_store_memory=2**27,
-            logging_level=logging.CRITICAL,
-            log_to_driver=False,
-        )
+    with patch.dict(os.environ, cluster._LOCAL):
+        cluster._start(Options(workers=2))
     yield
     ray.shutdown()
 

@@ -24,6 +24,8 @@ OBJECT_STORE_BYTES = 256 * 2**20
 #: Trials that may wait for resources at once; this is the demand that an autoscaler sees.
 PENDING_ON_A_CLUSTER = 64
 EXPLAIN_WAIT_SECONDS = 300.0
+#: Ray gives its processes a fixed 30 seconds to start. On a busy core, or a cold network disk, that is too few.
+START_TRIES = 3
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -41,6 +43,8 @@ _LOCAL = {
     # Tune's actors cannot use the workers that Ray starts in advance.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    # By default Ray lowers its workers' priority so far that any other busy program starves them.
+    "RAY_worker_niceness": "0",
     **ALLOCATOR_ENVIRONMENT,
 }
 # Even with usage statistics off, Ray asks three cloud metadata addresses over plain HTTP which cloud it is
@@ -75,7 +79,7 @@ def connected(options: Options) -> Iterator[dict[str, str | None]]:
             ray.shutdown()
 
 
-def _start(options: Options) -> dict[str, str | None]:
+def _start(options: Options, tries: int = START_TRIES) -> dict[str, str | None]:
     import ray
 
     try:
@@ -88,7 +92,9 @@ def _start(options: Options) -> dict[str, str | None]:
                 logging_level=logging.CRITICAL,
                 log_to_driver=False,
             )
-    except Exception as error:  # Ray raises a bare one when a busy machine makes it time out
+    except Exception as error:  # Ray raises a bare one when it times out
+        if "timed out" in str(error) and tries > 1:
+            return _start(options, tries - 1)
         if "AF_UNIX path length" in str(error):
             raise UsageError(
                 f"Ray keeps sockets under $RAY_TMPDIR or $TMPDIR, and that path is too long ({error}). "

@@ -47,19 +47,21 @@ class RayCluster:
         for node in [*self.nodes, self.head]:
             node.destroy()
 
-    def _start(self, *prefix, **parameters):
+    def _start(self, *prefix, tries=3, **parameters):
         self._started += 1
         parameters |= {"temp_dir": str(self.folder), "node_ip_address": "127.0.0.1"}
         node = Process(
             [*prefix, sys.executable, Path(__file__).with_name("ray_node.py"), json.dumps(parameters)],
             self.folder / f"node{self._started}.log",
             cwd=self.folder,
-            env=os.environ | {"RAY_health_check_period_ms": "500"},
+            env=os.environ | {"RAY_health_check_period_ms": "500", "RAY_worker_niceness": "0"},
         )
         try:
             node.until(lambda: "node started" in node.log.read_text())
         except BaseException:
             node.destroy()
+            if tries > 1 and "timed out during startup" in node.log.read_text():
+                return self._start(*prefix, tries=tries - 1, **parameters)
             raise
         return node
 

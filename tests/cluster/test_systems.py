@@ -63,6 +63,20 @@ def test_ray_is_given_only_the_cores_of_the_affinity_mask(big_node):
         pass
 
 
+def test_a_ray_that_is_too_slow_to_start_gets_further_tries(monkeypatch):
+    def time_out(**asked):
+        tries.append(asked)
+        raise Exception("The current node timed out during startup.")
+
+    tries = []
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(ray, "shutdown", lambda: None)
+    monkeypatch.setattr(ray, "init", time_out)
+    with pytest.raises(SweepStopped, match="Ray did not start"), cluster.connected(Options()):
+        pass
+    assert len(tries) == 3
+
+
 def test_a_package_that_module_load_puts_on_the_path_is_not_the_users_code(tmp_path, monkeypatch):
     (tmp_path / "library-1.0.dist-info").mkdir()
     (tmp_path / "library-1.0.dist-info/RECORD").write_text("library/core.py,,\nsingle.py,,\n")
