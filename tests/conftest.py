@@ -6,8 +6,9 @@ import json
 import os
 import socket
 import sqlite3
+import sys
 import urllib.request
-from contextlib import closing, redirect_stderr, redirect_stdout
+from contextlib import closing, nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -15,10 +16,14 @@ from unittest.mock import patch
 import pytest
 import torch
 
+from bisweep.methods import METHODS
 from bisweep.orchestrator.cli import main
 from bisweep.orchestrator.execution import cluster
+from bisweep.orchestrator.planning import plugins
 from bisweep.orchestrator.planning.options import Options
-from bisweep.tasks import DataError
+from bisweep.orchestrator.training.jobs import work
+from bisweep.orchestrator.training.packing import Placement
+from bisweep.tasks import TASKS, DataError
 
 #: Keeps Ray on loopback. It is not left in the environment, where the tests' own clusters would find it.
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -76,6 +81,65 @@ def shared_migrations(tmp_path_factory):
 
     yield
     event.remove(Engine, "connect", fill)
+
+
+@pytest.fixture(scope="session")
+def drain():
+    def do_tunes_part(queue, setup, log, order=0, stop_after=None):
+        """`order` picks the next job from those waiting."""
+        waiting, done = [], 0
+        while not queue.finished and done != stop_after:
+            waiting += iter(queue.take, None)
+            log.append(job := waiting.pop(order))
+            queue.record(job, [update for news in work(job, setup) for update in news])
+            queue.complete(job)
+            done += 1
+
+    return do_tunes_part
+
+
+@pytest.fixture
+def registries(tmp_path):
+    """What a test registers, and the plugins that it loads, are forgotten after it."""
+    plugins.load_plugins()
+    before = [(each, dict(each)) for each in (METHODS, TASKS, plugins._loaded)]
+    path = list(sys.path)
+    yield
+    for each, entries in before:
+        each.clear()
+        each.update(entries)
+    sys.path[:] = path
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def without_ray(monkeypatch, shared_migrations, drain):
+    """Whole sweeps run in this process, with all but Ray. Returns the list of their jobs."""
+    jobs, runner = [], "bisweep.orchestrator.execution.tune_runner.run_jobs"
+    monkeypatch.setattr(cluster, "connected", lambda options: nullcontext({}))
+    monkeypatch.setattr(cluster, "find_placement", lambda *_: Placement("cpu", 1, 2**32))
+    monkeypatch.setattr(runner, lambda queue, setup, *_: drain(queue, setup, jobs))
+    return jobs
+
+
+@pytest.fixture
+def trained(without_ray, monkeypatch, tmp_path, registries):
+    """`without_ray`, in a new folder."""
+    monkeypatch.chdir(tmp_path)
+    return without_ray
+
+
+@pytest.fixture
+def unrendered(monkeypatch):
+    """A report's figures are built, but not rendered, which is most of its time."""
+    from bisweep.orchestrator.report.exhibits import Picture
+    from bisweep.orchestrator.report.figures.canvas import Canvas
+
+    monkeypatch.setattr(
+        Canvas, "picture", lambda _, stem, caption, *rest: Picture(stem, caption, 1, *[b""] * 3)
+    )
 
 
 def refuse_constant(name):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -59,10 +60,7 @@ bisweep() {
     sweep*--cost* | compare*) set -- "$@" --cost 20 --trials 2 --seeds 1 --workers 1 ;;
     sweep*) set -- "$@" --steps 3 --trials 2 --seeds 1 --workers 1 ;;
   esac
-  case "$*" in
-    *--plugin*) command bisweep "$@" ;;  # what it registers would stay in the tests' process
-    *) printf '%q ' "$PWD" "$@" >&$ASK; echo >&$ASK; read -r; cat "$PRINTED" ;;
-  esac
+  printf '%q ' "$PWD" "$@" >&$ASK; echo >&$ASK; read -r; cat "$PRINTED"
 }
 export -f bisweep  # for scripts/reproduce
 python() {
@@ -95,23 +93,15 @@ DATA_NEEDED = {
     "regularization.md": "regularization-20news",
     "results.md": "cleaning-mnist",
 }
-#: Their commands, if they have any, are those of tests/cluster, test_benchmarks.py and scripts/test.
-RUN_ELSEWHERE = {"README.md", "cluster.md", "methods.md", "performance.md"}
-#: A page takes a minute or more, so .ci/run has room for few.
-IN_CI = {"cleaning.md", "clean.md"}
+#: Their commands are those of tests/cluster, test_benchmarks.py and scripts/test.
+RUN_ELSEWHERE = {"README.md", "cluster.md", "slurm.md", "performance.md"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(
-            page, id=page.name, marks=pytest.mark.slow if page.name in IN_CI else pytest.mark.endurance
-        )
-        for page in PAGES
-        if page.name not in RUN_ELSEWHERE
-    ],
+    "page", [page for page in PAGES if page.name not in RUN_ELSEWHERE], ids=lambda page: page.name
 )
-def test_the_examples_run_in_order(page, tmp_path, needs_data, command, shared_ray):
+def test_the_examples_run_in_order(page, tmp_path, needs_data, command, trained, unrendered, request):
     if page.name in DATA_NEEDED:
         needs_data(TASKS[DATA_NEEDED[page.name]]())
     for folder in ("examples", "scripts"):
@@ -120,10 +110,11 @@ def test_the_examples_run_in_order(page, tmp_path, needs_data, command, shared_r
     for language, code in re.findall("```(sh|python)\n(.*?)```", page.read_text(), re.S):
         if language == "sh":
             assert run_shell(code, tmp_path, environment, command) == 0, code
-        else:
-            assert (
-                subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment).returncode == 0
-            ), code
+            continue
+        if "from ray import" in code:
+            request.getfixturevalue("shared_ray")
+        (script := tmp_path / "example.py").write_text(code)
+        runpy.run_path(str(script), run_name="__main__")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -108,7 +108,7 @@ def run_the_readmes_sweep(requirement, tmp_path):
     return result["out"]
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_the_readmes_sweep_from_a_wheel(source, tmp_path):
     run_the_readmes_sweep(build_wheel(source, tmp_path), tmp_path)
 

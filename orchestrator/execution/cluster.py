@@ -24,7 +24,7 @@ OBJECT_STORE_BYTES = 256 * 2**20
 #: Trials that may wait for resources at once; this is the demand that an autoscaler sees.
 PENDING_ON_A_CLUSTER = 64
 EXPLAIN_WAIT_SECONDS = 300.0
-#: Ray gives its processes a fixed 30 seconds to start. On a busy core, or a cold network disk, that is too few.
+#: Ray gives its processes a fixed 30 seconds to start. A busy core, or a cold network disk, needs more.
 START_TRIES = 3
 
 _QUIET = {

@@ -3,7 +3,6 @@
 So an edit to one method in a file leaves the file's other methods, and its task, as they were.
 """
 
-import dis
 import inspect
 import os
 import re
@@ -29,7 +28,7 @@ import torch
 
 import bisweep
 from bisweep.methods import METHODS, Method, Settings
-from bisweep.orchestrator.record.source import File, instructions, read_file
+from bisweep.orchestrator.record.source import File, read_file, uses
 from bisweep.orchestrator.record.trial import digest
 from bisweep.registry import Registry
 from bisweep.tasks import Task
@@ -71,6 +70,7 @@ class Walk:
         self.built_in: dict[str, str] = {}
         self.modules: set[str] = set()
         self._root = root
+        self._read = cache(read_file)
         self._seen: dict[int, Any] = {}
         #: The names that the functions reached write to, and those that some function of their file does.
         self._written: set[str] = set()
@@ -172,7 +172,7 @@ class Walk:
             if issubclass(self._root, Method) or not is_rival:
                 self._enter_class(value, module)
         elif not is_built_in(module):
-            file = read_file(path_of(module))
+            file = self._read(path_of(module))
             for name, member in list(vars(value).items()):
                 if not name.startswith("__"):
                     self._record_value(module, f"{module}.{name}", member, file)
@@ -186,7 +186,7 @@ class Walk:
             elif issubclass(cls, Method) and each.name in inspect.get_annotations(cls):  # how it is searched
                 members[each.name] = [each.default, {**each.metadata, "doc": ""}]
         ignored = _IGNORED | _IGNORED_IN_A_TASK if issubclass(cls, Task) else _IGNORED
-        file = read_file(path_of(module))
+        file = self._read(path_of(module))
         for name, member in members.items():
             inner = inspect.unwrap(member) if isinstance(member, FunctionType) else None
             # Of the special members, most are made by Python or by @dataclass.
@@ -197,30 +197,25 @@ class Walk:
                 self._record_value(module, f"{cls.__qualname__}.{name}", member, file)
 
     def _enter_function(self, function: FunctionType, module: str) -> None:
-        code, known, file = function.__code__, function.__globals__, read_file(function.__code__.co_filename)
+        code, known, file = function.__code__, function.__globals__, self._read(function.__code__.co_filename)
         source = file.function(code)
         self._written |= source.writes
         defaults = self._describe([function.__defaults__, function.__kwdefaults__])
         self._record(module, code.co_qualname, [source.text, defaults])
-        steps = list(instructions(code))
-        used = {each.argval: known[each.argval] for each in steps if _reads_global(each, known)}
+        names = uses(code)
+        used = {name: known[name] for name in names.globals & known.keys() if not name.startswith("__")}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # not yet bound
                 used[name] = cell.cell_contents
-        attributes = {each.argval for each in steps if each.opname in ("LOAD_ATTR", "LOAD_METHOD")}
         for name in sorted(used.keys() - {"__class__"}):
             self._record_value(module, name, used[name], file)
             if isinstance(used[name], ModuleType) and is_built_in(home := used[name].__name__):
-                for attribute in sorted(attributes & vars(used[name]).keys() - {"__version__"}):
+                for attribute in sorted(names.attributes & vars(used[name]).keys() - {"__version__"}):
                     self._record_value(
-                        home, attribute, getattr(used[name], attribute), read_file(path_of(home))
+                        home, attribute, getattr(used[name], attribute), self._read(path_of(home))
                     )
-        for level, items, step in zip(steps, steps[1:], steps[2:], strict=False):
-            if step.opname == "IMPORT_NAME":
-                name = "." * level.argval + step.argval
-                for item in items.argval or ():  # which may be a module itself
-                    self._follow_import(name + "." * bool(step.argval) + item, known.get("__package__"))
-                self._follow_import(name, known.get("__package__"))
+        for name in names.imports:
+            self._follow_import(name, known.get("__package__"))
 
     def _follow_import(self, name: str, package: str | None) -> None:
         with suppress(ImportError, ValueError):
@@ -230,14 +225,6 @@ class Walk:
                 not top.origin or is_users_file(top.origin) or top.name == (package or "").partition(".")[0]
             ):
                 self._describe(import_module(name))
-
-
-def _reads_global(step: dis.Instruction, known: Mapping[str, Any]) -> bool:
-    return (
-        step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-        and step.argval in known
-        and not step.argval.startswith("__")
-    )
 
 
 def is_built_in(module: str) -> bool:

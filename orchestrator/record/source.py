@@ -48,7 +48,29 @@ def read_file(path: str) -> File:
     return _parse("".join(linecache.getlines(path)))
 
 
-def instructions(code: CodeType) -> Iterator[dis.Instruction]:
+@dataclass(frozen=True)
+class Uses:
+    globals: frozenset[str]
+    attributes: frozenset[str]
+    #: The modules that it may import, as written. What `from` takes out of one may be a module too.
+    imports: tuple[str, ...]
+
+
+@lru_cache(maxsize=4096)
+def uses(code: CodeType) -> Uses:
+    steps, imports = list(_instructions(code)), []
+    for level, items, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            name = "." * level.argval + step.argval
+            imports += [*(name + "." * bool(step.argval) + item for item in items.argval or ()), name]
+    return Uses(
+        frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")),
+        frozenset(step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")),
+        tuple(imports),
+    )
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     """With those of the functions inside it."""
     return (
         step for each in _nested(code) for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"
@@ -56,7 +78,7 @@ def instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _shape(code: CodeType) -> str:
-    steps = [(step.opname, _operand(step)) for step in instructions(code) if step.opname != "NOP"]
+    steps = [(step.opname, _operand(step)) for step in _instructions(code) if step.opname != "NOP"]
     # Python 3.11 does not show the names of keyword arguments among the instructions.
     return repr(
         [steps, [each for inner in _nested(code) for each in inner.co_consts if isinstance(each, tuple)]]

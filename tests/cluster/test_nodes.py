@@ -9,6 +9,8 @@ import pytest
 from .processes import namespaces
 from .sweeps import TPE_WITH_PRUNING, assert_same_result, assert_tracked_once, grid
 
+pytestmark = pytest.mark.endurance
+
 #: Steps that a sweep may take past the moment of a blow, so that the blow finds it in full flight.
 SLACK = 3
 
@@ -36,9 +38,7 @@ def kill_driver(sweep, cluster, draw):
     sweep.start(PRETEND_GPUS="1")
 
 
-@pytest.mark.parametrize(
-    "blows", [pytest.param(3, marks=pytest.mark.slow), pytest.param(20, marks=pytest.mark.endurance)]
-)
+@pytest.mark.parametrize("blows", [3, 20])
 def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
     draw = random.Random(blows)
     kills = [(kill_worker, kill_node, kill_driver)[index % 3] for index in range(blows)]
@@ -68,7 +68,6 @@ def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
     assert {each["bisweep.gpu_share"] for each in tags} == {"1"}  # a node's one core could not share its GPU
 
 
-@pytest.mark.endurance
 @pytest.mark.parametrize(
     ("poison", "reason"),
     [(1, "its worker kept dying"), (2, "RuntimeError: CUDA error: device-side assert triggered")],
@@ -85,7 +84,6 @@ def test_a_run_that_ruins_its_worker_fails_alone(make_sweep, cluster, poison, re
     assert_tracked_once(sweep)
 
 
-@pytest.mark.slow
 def test_the_wrong_token_is_refused(make_sweep, cluster):
     sweep = make_sweep(*TPE_WITH_PRUNING, "--address", cluster.address)
     sweep.start(RAY_AUTH_TOKEN="0" * 64).finish(expect=2)
@@ -93,7 +91,6 @@ def test_the_wrong_token_is_refused(make_sweep, cluster):
     assert not sweep.steps()
 
 
-@pytest.mark.endurance
 def test_storage_that_a_node_does_not_share_is_named(make_sweep, cluster, tmp_path):
     own_disk = [*namespaces("--mount"), "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', tmp_path]
     cluster.add_node(*own_disk, cores=2)  # the only node that fits --threads 2

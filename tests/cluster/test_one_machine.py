@@ -26,12 +26,14 @@ def entering(process, prefix):
     return ["nsenter", f"--target={process.pid}", *user, prefix[-1]]
 
 
+@pytest.mark.slow
 def test_the_search_that_is_disturbed_elsewhere_has_rounds_and_pruning(undisturbed):
     statuses = [trial["status"] for trial in undisturbed.printed()["trials"]]
     assert len(statuses) == 20 and set(statuses) == {"finished", "pruned"}
     assert not undisturbed.repeats()
 
 
+@pytest.mark.slow
 def test_it_listens_on_loopback_only(undisturbed):
     assert undisturbed.listeners
     assert all(is_loopback(address.ip) for address in undisturbed.listeners), undisturbed.listeners
@@ -51,13 +53,8 @@ def test_it_listens_on_loopback_only_where_there_is_a_route_out(make_sweep):
     assert hosts and all(host != "*" and is_loopback(host) for host in hosts), listed
 
 
-@pytest.mark.parametrize(
-    "blow",
-    [
-        pytest.param("ctrl-c", marks=pytest.mark.endurance),
-        pytest.param("sigkill", marks=pytest.mark.endurance),
-    ],
-)
+@pytest.mark.endurance
+@pytest.mark.parametrize("blow", ["ctrl-c", "sigkill"])
 def test_ray_ends_with_its_driver_and_the_same_command_goes_on(make_sweep, undisturbed, blow):
     sweep = make_sweep(*TPE_WITH_PRUNING, "--workers", 1, "--checkpoint-seconds", 0)
     sweep.hold_at(25)
@@ -111,7 +108,7 @@ def test_a_full_disk_gives_a_clear_error_and_the_sweep_resumes(make_sweep, undis
     assert set(sweep.repeats()) <= {1}
 
 
-@pytest.mark.slow
+@pytest.mark.endurance
 def test_under_taskset_one_worker_trains_a_pack_of_full_size(make_sweep):
     sweep = make_sweep(*grid(eta="0.1,0.2,0.3,0.4,0.5"))
     sweep.start("taskset", "--cpu-list", min(os.sched_getaffinity(0))).finish()

@@ -15,9 +15,8 @@ from .sweeps import assert_tracked_once
 STEPS = 30
 
 
-@pytest.mark.parametrize(
-    "seconds", [pytest.param(0, marks=pytest.mark.endurance), pytest.param(60, marks=pytest.mark.endurance)]
-)
+@pytest.mark.endurance
+@pytest.mark.parametrize("seconds", [0, 60])
 def test_an_outage_loses_no_point(make_sweep, mlflow_server, monkeypatch, tmp_path, seconds):
     """The server is away for the rest of the search, and for at least `seconds`."""
     space = tmp_path / "space.toml"

@@ -1,10 +1,7 @@
 """The examples made of modules, each run by the command in its first line."""
 
-import json
 import runpy
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import cloudpickle
@@ -30,28 +27,26 @@ def needs_distilgpt2():
         pytest.skip("distilgpt2 has not been downloaded")
 
 
-def trial_of(name, *more):
-    """In a process of its own, so that nothing stays registered."""
-    command = shlex.split(source(name).splitlines()[0].strip('"'))
-    done = subprocess.run(
-        [sys.executable, "-m", *command, *more, "--json"], cwd=CHECKOUT, capture_output=True, text=True
-    )
-    assert done.returncode == 0 and "warning:" not in done.stderr, done.stderr
-    return json.loads(done.stdout)
+@pytest.fixture
+def trial_of(command, registries, monkeypatch):
+    def run(name, *more):
+        monkeypatch.chdir(CHECKOUT)
+        done = command(*shlex.split(source(name).splitlines()[0].strip('"'))[1:], *more, "--json")
+        assert "warning:" not in done.stderr
+        return done.json
+
+    return run
 
 
 @pytest.fixture
-def task_of():
-    before = set(TASKS)
-
+def task_of(registries):
     def load(name):
+        before = set(TASKS)
         runpy.run_path(str(CHECKOUT / "examples" / name))
         (new,) = set(TASKS) - before
         return TASKS[new]
 
-    yield load
-    for name in set(TASKS) - before:
-        del TASKS[name]
+    return load
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -64,13 +59,13 @@ def test_learned_features_keep_the_contract(task_of):
 
 
 @pytest.mark.slow
-def test_learned_features_beat_random_ones():
+def test_learned_features_beat_random_ones(trial_of):
     learned, fixed = (trial_of(FILES[0], *more)["metrics"] for more in ([], ["--set", "outer_lr=0"]))
     assert learned["val2_accuracy"] > max(0.9, fixed["val2_accuracy"] + 0.05)
 
 
 @pytest.mark.slow
-def test_resnet_passes_its_checks_and_trains():
+def test_resnet_passes_its_checks_and_trains(trial_of):
     trial = trial_of("resnet_row_weights.py", "--steps", "2")
     assert (trial["status"], trial["steps"]) == ("finished", 2)
 

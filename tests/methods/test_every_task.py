@@ -4,10 +4,15 @@ from bisweep.methods import METHODS
 from bisweep.tasks import TASKS, Pack
 
 SHORT = {"inner_steps": 1, "solver_steps": 1}
-SMALL = ("toy-", "quadratic", "cleaning-digits")
+#: Fashion-MNIST runs MNIST's code, after a minute of pretraining.
+MARKS = {
+    "cleaning-mnist": pytest.mark.slow,
+    "regularization-20news": pytest.mark.slow,
+    "cleaning-fashion": pytest.mark.endurance,
+}
 # Other tests register tasks that need a user's file.
 BILEVEL_TASKS = [
-    pytest.param(name, marks=() if name.startswith(SMALL) else pytest.mark.slow)
+    pytest.param(name, marks=MARKS.get(name, ()))
     for name, task in TASKS.items()
     if task.__module__.startswith("bisweep.tasks") and not task.is_stream
 ]

@@ -1,26 +1,20 @@
 import json
 import subprocess
 import sys
-from contextlib import nullcontext
 
 import pytest
 from optuna.storages import InMemoryStorage
 
-from bisweep.methods import METHODS
 from bisweep.orchestrator import Results
-from bisweep.orchestrator.execution import cluster, tune_runner
 from bisweep.orchestrator.execution.queue import JobQueue
-from bisweep.orchestrator.planning import plugins
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.record.ledger import Ledger
 from bisweep.orchestrator.search import rounds
 from bisweep.orchestrator.search.study import quiet_optuna
 from bisweep.orchestrator.tracking.store import Store
 from bisweep.orchestrator.training.checkpoints import Checkpoints, open_storage
-from bisweep.orchestrator.training.jobs import work
 from bisweep.orchestrator.training.loop import Setup
 from bisweep.orchestrator.training.packing import Packer, Placement
-from bisweep.tasks import TASKS
 
 BISWEEP = [sys.executable, "-m", "bisweep"]
 
@@ -57,19 +51,8 @@ def digits_sweep(bisweep, tmp_path_factory):
     return result
 
 
-def drain(queue, setup, log, order=0, stop_after=None):
-    """Does Tune's part. `order` picks the next job from those waiting."""
-    waiting, done = [], 0
-    while not queue.finished and done != stop_after:
-        waiting += iter(queue.take, None)
-        log.append(job := waiting.pop(order))
-        queue.record(job, [update for news in work(job, setup) for update in news])
-        queue.complete(job)
-        done += 1
-
-
 @pytest.fixture
-def searched(tmp_path):
+def searched(tmp_path, drain):
     """Runs a plan's searches in this process, and returns the ledger. `stop_after` jobs it stops."""
 
     def search(plan, name="sweep", slots=2, order=0, stop_after=None, log=None, **options):
@@ -85,33 +68,6 @@ def searched(tmp_path):
         return ledger
 
     return search
-
-
-@pytest.fixture
-def registries(tmp_path):
-    """What a test registers, and the plugins that it loads, are forgotten after it."""
-    plugins.load_plugins()
-    before = [(each, dict(each)) for each in (METHODS, TASKS, plugins._loaded)]
-    path = list(sys.path)
-    yield
-    for each, entries in before:
-        each.clear()
-        each.update(entries)
-    sys.path[:] = path
-    for name, module in list(sys.modules.items()):
-        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
-            del sys.modules[name]
-
-
-@pytest.fixture
-def trained(monkeypatch, tmp_path, shared_migrations, registries):
-    """Whole sweeps run in this process, in a new folder, with all but Ray. Returns the list of their jobs."""
-    jobs = []
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cluster, "connected", lambda options: nullcontext({}))
-    monkeypatch.setattr(cluster, "find_placement", lambda *_: Placement("cpu", 1, 2**32))
-    monkeypatch.setattr(tune_runner, "run_jobs", lambda queue, setup, *_: drain(queue, setup, jobs))
-    return jobs
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ class Wild(METHODS["bome"]):
 COMPARE = ["compare", "toy-coreset,toy-minimax", "--cost", 30, "--trials", 3, "--seeds", 2, "--no-controls"]
 
 
-def test_it_ranks_reports_and_runs_only_a_method_that_is_added(trained, command):
+def test_it_ranks_reports_and_runs_only_a_method_that_is_added(trained, unrendered, command):
     first = command(*COMPARE, "--methods", "bome", "--json").json
     assert list(first["tasks"]) == ["toy-coreset", "toy-minimax"]
     assert all(len(Results(Path(first["out"], task)).trials) == 3 for task in first["tasks"])
@@ -35,7 +35,7 @@ def test_it_ranks_reports_and_runs_only_a_method_that_is_added(trained, command)
     assert "wild" in Path(second["report"]).read_text()
 
 
-def test_a_method_that_a_task_lacks_is_left_out_with_the_reason(trained, command):
+def test_a_method_that_a_task_lacks_is_left_out_with_the_reason(trained, unrendered, command):
     arguments = [
         "compare",
         "toy-coreset",

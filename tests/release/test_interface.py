@@ -7,6 +7,8 @@ import runpy
 from inspect import Parameter
 from pkgutil import resolve_name
 
+import pytest
+
 from bisweep.methods import METHODS
 
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -96,6 +98,7 @@ def test_clean_keeps_its_keys(release, command):
     assert summary["rows"] == released["rows"]
 
 
-def test_its_program_runs(release, shared_ray, capsys):
+@pytest.mark.slow
+def test_its_program_runs(release, shared_ray, without_ray, unrendered, capsys):
     runpy.run_path(str(release.program), run_name="__main__")
     assert capsys.readouterr().out.endswith("Every name works.\n")

@@ -20,10 +20,6 @@ STOPPED = ["stopped-grid", "stopped-tpe", "stopped-plugin", "stopped-methods"]
 MARK = 1000  # seconds
 
 
-def slow_but(names, *quick):
-    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
-
-
 def curves(folder):
     results = Results(folder)
     return dict(zip((run.key for run in results.runs), results.curves(results.runs), strict=True))
@@ -49,8 +45,8 @@ def test_a_finished_sweep_is_read_and_repeated_with_no_new_run(release, name, co
     assert len(client.search_runs([experiment.experiment_id])) == len(spent)
 
 
-@pytest.mark.parametrize("name", slow_but(STOPPED, "stopped-grid", "stopped-tpe"))
-def test_a_stopped_sweep_goes_on_from_its_checkpoints(release, name, command, assert_holds, shared_ray):
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_stopped_sweep_goes_on_from_its_checkpoints(release, name, command, assert_holds, without_ray):
     expected = release.expected(name)
     folder = release.home / expected["folder"]
     assert not Results(folder).complete
@@ -77,8 +73,8 @@ def mark_clock(path):
     return path.parent.name
 
 
-@pytest.mark.parametrize("name", slow_but(FINISHED + STOPPED, "finished", "stopped-plugin"))
-def test_it_reports_and_replaces_its_old_report(untouched, name):
+@pytest.mark.parametrize("name", FINISHED + STOPPED)
+def test_it_reports_and_replaces_its_old_report(untouched, name, unrendered):
     expected = untouched.expected(name)
     report = untouched.home / expected["folder"] / "report"
     written = write(report.parent)

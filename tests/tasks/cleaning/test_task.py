@@ -179,6 +179,7 @@ def test_cuda_equals_the_cpu(method):
         torch.testing.assert_close(cuda.state.theta.cpu(), cpu.state.theta, rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_bome_cleans_mnist(needs_data):
     task = needs_data(TASKS["cleaning-mnist"]())
     bome = task.configure("bome", {"inner_steps": 1, "outer_lr": 1000, "momentum": 0.9})
