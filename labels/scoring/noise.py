@@ -25,6 +25,8 @@ TRUSTED_WEIGHT, TIE_WEIGHT = 3, 2
 HARD_SHARE, HARD_SOFTENING = 0.1, 2.5
 #: At 1, labels that are guessed from the row alone would fit any table as well as true ones.
 MOST_LEAN = 0.6
+#: A class with an eighth of the mean number of rows has this appeal, and too few to show where it slips.
+RARE = 0.25
 
 
 def minimise(loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> float:
@@ -80,7 +82,7 @@ class NoiseModel:
         confusion = pairs.bincount(minlength=classes**2).reshape(classes, classes) + 1.0
         odds = (confusion / confusion.diagonal()[:, None]).log() + math.log(classes - 1)
         self.slip, self.by_class = odds[self.off_diagonal > 0].median().clamp(max=0), torch.zeros(classes, 1)
-        self.by_pair = (odds - self.slip).clamp(min=0) * (appeal * appeal.T == 1)
+        self.by_pair = (odds - self.slip).clamp(min=0) * (appeal * appeal.T >= RARE)
 
         def loss() -> Tensor:
             truth = self._probabilities(of_sure, 0.0).gather(0, labels[sure][None])
