@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from bisweep.errors import UsageError
 from bisweep.search_spaces.axes import Axis, Choices, Range, tidy
@@ -14,16 +15,26 @@ OTHER_SPAN = 10.0
 #: An outer step may hold so many inner ones that the budget still has room for this many outer steps.
 FEWEST_OUTER_STEPS = 20
 
+#: Adam's and normalised steps do not grow with the gradient, so a default for SGD says nothing about them.
+SCALE_FREE_STEPS = (1e-5, 10.0)
+
 _STEP_SIZE = re.compile(r"(^|_)(lr|rate|step|stepsize)($|_)")
+_OPTIMIZER_OF = {"outer_lr": "outer_optimizer", "inner_lr": "inner_optimizer", "theta_lr": "inner_optimizer"}
 
 
-def auto_axes(defaults: Settings, cost: float | None) -> dict[str, Axis]:
+def auto_axes(defaults: Settings, cost: float | None, given: Mapping[str, Axis]) -> dict[str, Axis]:
     """Without a `cost`, whole numbers stay at their defaults: more inner steps or rows would be free."""
     axes = {}
     for name in defaults.specs():
         spec = defaults.spec(name)
         if (cost or spec.kind is not int) and (axis := _axis(spec, defaults, cost or 0)):
             axes[name] = axis
+    for name, setting in _OPTIMIZER_OF.items():
+        axis, asked = axes.get(name), set(getattr(given.get(setting), "values", ()))
+        if isinstance(axis, Range) and getattr(defaults, setting, None) == "sgd" and asked - {"sgd"}:
+            ends = [*SCALE_FREE_STEPS, *([axis.low, axis.high] if "sgd" in asked else [])]
+            least, most = limits(defaults.spec(name))
+            axes[name] = replace(axis, low=max(min(ends), least), high=min(max(ends), most))
     return axes
 
 

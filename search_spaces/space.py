@@ -89,11 +89,13 @@ class Space:
         self, method: str, defaults: Settings, *, grid: bool, cost: float | None = None
     ) -> MethodSpace:
         """The method's axes, checked against its settings. For a `grid`, ranges become lists."""
+        given = self.entries(method, defaults)
+        listed = {name: entry.axis for name, entry in given.items()}
         with blaming(method):
-            declared = auto_axes(defaults, cost) if self.auto else {}
+            declared = auto_axes(defaults, cost, listed) if self.auto else {}
         entries = {name: Entry(axis, f"{method}'s search of {name}") for name, axis in declared.items()}
         axes = {}
-        for name, entry in sorted((entries | self.entries(method, defaults)).items()):
+        for name, entry in sorted((entries | given).items()):
             with blaming(entry.origin):
                 axes[name] = _fit(entry.axis, name, defaults, grid)
         return MethodSpace(method, defaults, axes)

@@ -57,6 +57,9 @@ BRIEFLY = """set -e
 bisweep() {
   case "$*" in
     ui*) return ;;
+    *continual-*) set -- "$@" --set task.tasks=2 --set task.validation_tasks=1 ;;&
+    run\\ continual-*) ;;
+    run*) set -- "$@" --steps 3 ;;
     sweep*--cost* | compare*) set -- "$@" --cost 20 --trials 2 --seeds 1 --workers 1 ;;
     sweep*) set -- "$@" --steps 3 --trials 2 --seeds 1 --workers 1 ;;
   esac

@@ -68,6 +68,16 @@ def winner(plan, runs):
     return select(runs, scores, plan.outline)["walk"]
 
 
+@pytest.mark.parametrize(
+    ("asked", "ends"), [("sgd", (1, 1e6)), ("adam", (1e-5, 10)), ("sgd,adam", (1e-5, 1e6))]
+)
+def test_a_step_size_is_searched_where_its_optimiser_needs_it(asked, ends):
+    options = Options(methods=["aid_cg"], space="auto", settings={"outer_optimizer": asked})
+    axes = make_plan("cleaning-digits", options).spaces["aid_cg"].axes
+    assert (axes["outer_lr"].low, axes["outer_lr"].high) == ends
+    assert (axes["inner_lr"].low, axes["inner_lr"].high) == (1e-5, 10)
+
+
 @pytest.mark.parametrize("shift", [1e-5, 1, 1e5])
 def test_step_sizes_far_from_the_defaults_are_found(searched, shift):
     plan = plan_for(shift=shift)
