@@ -58,6 +58,7 @@ bisweep() {
   case "$*" in
     ui*) return ;;
     *continual-*) set -- "$@" --set task.tasks=2 --set task.validation_tasks=1 ;;&
+    sweep*20news* | sweep\\ cleaning-mnist*) set -- "$@" --no-controls ;;&
     run\\ continual-*) ;;
     run*) set -- "$@" --steps 3 ;;
     sweep*--cost* | compare*) set -- "$@" --cost 20 --trials 2 --seeds 1 --workers 1 ;;
