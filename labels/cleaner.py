@@ -55,11 +55,15 @@ class Findings:
 def clean(
     data: Any, label: Any, trusted: Any = None, trusted_labels: Any = None, *, seed: int = 0, **options: Any
 ) -> Findings:
-    """Rank the rows of `data`, a DataFrame or an array, by how likely their labels are wrong.
+    """Rank a table's rows by how likely their labels are wrong. The inputs are not changed.
 
-    `label` is the name of a column, or else the labels themselves; then the labels of the `trusted` rows
-    are `trusted_labels`. Labels pair with rows by position. The inputs are not changed. `options` are those
-    of `bisweep clean` that are not about files, such as `exclude`.
+    Args:
+        data: A DataFrame or an array.
+        label: The name of a column, or else the labels themselves, which pair with rows by position.
+        trusted: Rows whose labels someone has checked, in the same form as `data`.
+        trusted_labels: Their labels, if `label` is not a column's name.
+        seed: Fixes the sampling inside the models.
+        **options: Those of `bisweep clean` that are not about files, such as `exclude`.
     """
     for name in options.keys() - set(OPTIONS):
         raise UnknownName("option", name, OPTIONS)

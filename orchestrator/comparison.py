@@ -25,7 +25,10 @@ from bisweep.tasks import TASKS
 def compare(tasks: str | Sequence[str], options: Options) -> dict[str, Any]:
     """Tune every method alike on each task, rank the methods, and write the report; or resume doing so.
 
-    The keywords are those of `sweep`, and the result is what `bisweep compare --json` prints.
+    The result is what `bisweep compare --json` prints. The keywords are the fields of `Options`.
+
+    Args:
+        tasks: Names in `TASKS`, as a list or with commas between them.
     """
     with quiet_libraries(), ExitStack() as stack:
         plans = plans_of(tasks, options)

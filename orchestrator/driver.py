@@ -48,8 +48,10 @@ from bisweep.orchestrator.training.packing import Packer
 def sweep(task: str, options: Options) -> dict[str, Any]:
     """Search, select on validation 2, and score the winners on test; or resume doing so.
 
-    The keywords are the flags of `bisweep sweep`, and the result is what `--json` prints. `sampler`, `pruner`
-    and `callbacks` are for Python alone.
+    The result is what `bisweep sweep --json` prints. The keywords are the fields of `Options`.
+
+    Args:
+        task: A name in `TASKS`.
     """
     with quiet_libraries():
         return Sweep.checked(make_plan(task, options), options).run()

@@ -18,6 +18,8 @@ def tidy(number: float) -> float:
 
 @dataclass(frozen=True)
 class Choices:
+    """An axis whose `values` are listed."""
+
     values: tuple[Value, ...]
 
     def fitted(self, spec: Spec) -> "Choices":
@@ -29,6 +31,8 @@ class Choices:
 
 @dataclass(frozen=True)
 class Range:
+    """An axis from `low` to `high`, ends included, on a `log` scale or a linear one."""
+
     low: float
     high: float
     log: bool = False

@@ -28,12 +28,13 @@ _KEYS = (*_SCALARS, "methods", "task", "shared", "method")
 
 
 def built_in_spaces(task: type[Task]) -> dict[str, Path]:
-    """A task's own file hides its family's, which hides the generic one."""
+    """The files of `task`'s spaces, by name. Its own hides its family's, which hides the generic one."""
     folders = ("generic", task.family, task.name)
     return {path.stem: path for folder in folders for path in sorted((BUILT_IN / folder).glob("*.toml"))}
 
 
 def load_space(task: type[Task], name_or_path: str | Path) -> Space:
+    """The built-in space of this name for `task`, or else the TOML file at this path."""
     known = built_in_spaces(task)
     if str(name_or_path) in known:
         return _read(task, known[str(name_or_path)])

@@ -18,6 +18,8 @@ Proposal = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class MethodSpace:
+    """One `method`'s part of a search space: its `axes`, by the name of their setting."""
+
     method: str
     #: The method with the task's defaults, which the axes override.
     defaults: Settings

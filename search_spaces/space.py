@@ -33,6 +33,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Space:
+    """A search space as its TOML file gives it. The fields are that file's keys."""
+
     name: str
     description: str = ""
     methods: Sequence[str] = ()

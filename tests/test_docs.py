@@ -98,12 +98,18 @@ DATA_NEEDED = {
     "results.md": "cleaning-mnist",
 }
 #: Their commands are those of tests/cluster, test_benchmarks.py and scripts/test.
-RUN_ELSEWHERE = {"README.md", "cluster.md", "slurm.md", "performance.md"}
+RUN_ELSEWHERE = {"README.md", "cluster.md", "slurm.md", "performance.md", "contributing.md"}
+#: It trains eight methods on MNIST.
+MARKS = {"results.md": pytest.mark.endurance}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.name not in RUN_ELSEWHERE], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=MARKS.get(page.name, pytest.mark.slow))
+        for page in PAGES
+        if page.name not in RUN_ELSEWHERE and "```" in page.read_text()
+    ],
 )
 def test_the_examples_run_in_order(page, tmp_path, needs_data, command, trained, unrendered, request):
     if page.name in DATA_NEEDED:

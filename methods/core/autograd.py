@@ -15,7 +15,16 @@ PackFunction = Callable[[Tensor, Tensor, Tensor | slice], Tensor]
 
 
 class AutogradObjective(Objective):
-    """Rows do not interact, so the gradient of their sum holds each row's own gradient."""
+    """An objective whose derivatives all come from autograd.
+
+    Configurations do not interact, so the gradient of their sum holds each one's own gradient.
+
+    Args:
+        function: From a pack's v and θ, and the indices of a batch, to a value for each configuration.
+        rows: The number of data rows.
+        chosen: In a batch, the indices of its rows.
+        label: What to call the function in an error.
+    """
 
     def __init__(
         self, function: PackFunction, rows: int = 1, chosen: Tensor | None = None, label: str = "an objective"

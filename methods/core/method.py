@@ -176,7 +176,7 @@ class Method(Settings, ABC):
 
 
 def footprint_of(settings: Settings, sizes: Sizes) -> Footprint:
-    """A method's footprint. A control, which is no method, counts as a plain full-batch one."""
+    """The footprint of the method `settings` at these `sizes`. A control counts as a full-batch method."""
     return settings.footprint(sizes) if isinstance(settings, Method) else Footprint(sizes.inner_rows)
 
 

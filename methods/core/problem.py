@@ -37,10 +37,15 @@ class Problem:
         outer_rows: int | None = None,
         inner_rows: int | None = None,
     ) -> "Problem":
-        """From ordinary functions `(v, theta) -> scalar` of one configuration.
+        """From ordinary PyTorch functions of one configuration.
 
-        To let stochastic methods draw batches, give a function's number of data rows. It is then called as
-        `(v, theta, rows)`, and should average over `data[rows]`.
+        Args:
+            outer: f, as `(v, theta) -> scalar`.
+            inner: g, likewise.
+            project: Maps v back into its feasible set.
+            outer_rows: f's number of data rows, to let methods draw batches. f is then called as
+                `(v, theta, rows)`, and should average over `data[rows]`.
+            inner_rows: The same for g.
         """
 
         outer_rows, inner_rows = (

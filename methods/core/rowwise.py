@@ -10,7 +10,7 @@ _PIECE = 2**16
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    """Inner products, `[P, 1]`."""
+    """The inner product of each row of `a` with that row of `b`, as `[P, 1]`."""
     if a.is_cpu and a.shape[1] > _PIECE:
         # In pieces, the products never leave the cache. BLAS's dot is as quick, but far less exact.
         pieces = zip(a.split(_PIECE, dim=1), b.split(_PIECE, dim=1), strict=True)
@@ -19,7 +19,7 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 def add_scaled(x: Tensor, scale: PerRow, y: Tensor) -> Tensor:
-    """x + scale · y, in one pass over memory."""
+    """`x + scale * y`, in one pass over memory. `scale` is a number, or a `[P, 1]` column."""
     return torch.addcmul(x, scale, y) if isinstance(scale, Tensor) else torch.add(x, y, alpha=scale)
 
 

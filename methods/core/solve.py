@@ -18,11 +18,14 @@ from bisweep.settings import Spec
 
 @dataclass(frozen=True)
 class Result:
+    """Where `solve` has got to."""
+
     #: Each is a tensor or a dictionary of tensors, as its start was.
     v: Any
     theta: Any
     #: These count from the very start, across resumed calls.
     steps: int
+    #: Whether v or θ has stopped being finite.
     diverged: bool
     oracle_calls: Meter
     _: KW_ONLY
@@ -49,11 +52,18 @@ def solve(
     callback: Callable[[Result], Any] | None = None,
     total_steps: int | None = None,
 ) -> Result:
-    """Take `steps` outer steps from (v0, theta0), which are left unchanged. `seed` fixes the batches.
+    """Run one method on one problem, with no task, Ray or MLflow.
 
-    Give `resume`, an earlier result, in place of v0 and theta0 to go on as if undisturbed. `callback` gets
-    the result so far after each step, and ends the run by returning True. A schedule spans `total_steps`,
-    which by default are those of the first call.
+    Args:
+        method: A method with its settings, such as `METHODS["bome"](outer_lr=0.1)`.
+        problem: f and g, usually from `Problem.from_functions`.
+        v0: The start of v: a tensor, or a dictionary of tensors. It is left unchanged.
+        theta0: The same for θ.
+        steps: How many outer steps to take.
+        seed: Fixes the batches.
+        resume: An earlier result, in place of `v0` and `theta0`, to go on as if undisturbed.
+        callback: Gets the result so far after each step, and ends the run by returning True.
+        total_steps: The steps that a schedule spans; by default those of the first call.
     """
     if not isinstance(method, Method):
         raise UsageError(f"method must be a method with its settings, like METHODS['bome'](), not {method!r}")

@@ -35,6 +35,7 @@ class State:
         return self._with(v=v, theta=theta, memory={**self.memory, **tensors})
 
     def logged(self, **figures: Tensor) -> "State":
+        """A copy with these `[P, 1]` figures about the step, which become curves."""
         return self._with(log=figures)
 
     def with_progress(self, progress: float) -> "State":

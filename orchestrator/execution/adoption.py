@@ -45,8 +45,10 @@ _MOST_CHOICES = 12
 def finish(grid: Any, options: Options) -> dict[str, Any]:
     """Select among the trials of `trainable`, run the winner's seeds and the controls, and score on test.
 
-    `grid` is what `Tuner.fit` or `tune.run` returned. The keywords and the result are those of `sweep`, less
-    the keywords that describe a search.
+    The result is that of `sweep`, and so are the keywords, less those that describe a search.
+
+    Args:
+        grid: What `Tuner.fit` or `tune.run` returned.
     """
     for name in _DECIDED:
         if getattr(options, name):

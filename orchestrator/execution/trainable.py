@@ -41,11 +41,20 @@ def trainable(
     plugins: Sequence[str | Path] = (),
     checkpoints: bool = True,
 ) -> Callable[[dict[str, Any]], None]:
-    """One configuration a trial. A trial's `config` holds the method's settings, and may hold `task.NAME`.
+    """A Tune trainable that runs one configuration in each trial. It never opens test.
 
-    It reports validation 2, `step` and `status` about 30 times, each time with a checkpoint unless
-    `checkpoints` is false. A diverged trial reports the worst possible criterion, so that it never wins. The
-    test split is not opened.
+    A trial's `config` holds the method's settings, and may hold `task.NAME`. It reports validation 2, `step`
+    and `status` about 30 times. A diverged trial reports the worst possible criterion, so that it never wins.
+
+    Args:
+        task: A name in `TASKS`.
+        method: A name in `METHODS`.
+        steps: The budget in outer steps; by default that of the task's space `paper`.
+        cost: Or the budget in passes.
+        seed: Fixes the split, the start and the batches.
+        settings: Values that all trials share.
+        plugins: Python files that register your own methods or tasks.
+        checkpoints: Whether each report comes with a checkpoint.
     """
     base = Single.create(
         task, method, Options(settings=settings or {}, steps=steps, cost=cost, plugins=plugins), seed

@@ -30,7 +30,10 @@ def _count(name: str) -> Spec:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """None leaves a choice to the search space, the task or the machine."""
+    """The keywords of `sweep` and `compare`. Most are the commands' flags, with `_` for `-`.
+
+    None leaves a choice to the search space, the task or the machine.
+    """
 
     methods: Sequence[str] | None = option(None, "default: the space's; for `auto`, all", "A,B")
     space: str | Path | None = option(

@@ -25,7 +25,13 @@ if TYPE_CHECKING:
 
 
 class Results:
-    """Works on a sweep that is still running, or was interrupted."""
+    """A sweep's folder, read back. The sweep may still be running, or have been interrupted.
+
+    A `group` is a method's name, or after `--by` a name such as `bome[eta=0.1]`.
+
+    Args:
+        folder: The sweep's `out`; in a comparison, `out/TASK`.
+    """
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().resolve()
@@ -47,9 +53,11 @@ class Results:
         self._by_place: dict[tuple[str, str], list[Run]] = defaultdict(list)
         for run in self.runs:
             self._by_place[run.role, run.group].append(run)
+        #: The runs of the search.
         self.trials = [run for group in self.outline.groups for run in self._by_place["search", group]]
 
     def curves(self, runs: Sequence[Run]) -> list[list[CurvePoint]]:
+        """For each of the `runs`, its steps with their figures."""
         with closing(Ledger(self.folder, writing=False)) as ledger:
             return [[(step, figures) for step, _, figures in ledger.points(run.key)] for run in runs]
 
@@ -118,11 +126,13 @@ class Results:
         return controls
 
     def failures(self) -> list[Run]:
+        """The runs that crashed, of any role."""
         groups = self.outline.groups
         later = (*map(self.confirmations, groups), *map(self.finals, groups), *self.controls().values())
         return [run for runs in (self.trials, *later) for run in runs if run.status == "failed"]
 
     def warnings(self) -> list[str]:
+        """What makes the comparison less fair than it could be."""
         reopened = [
             f"test has been opened {count} times for {group}, so its test score may flatter it. "
             "--seeds 0 searches without opening test"

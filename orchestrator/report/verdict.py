@@ -34,7 +34,13 @@ class Verdict:
 def judge(
     results: Sequence[Results], methods: Sequence[str] | None = None, metric: str | None = None
 ) -> Verdict:
-    """Over one sweep or several. By default `metric` is the criterion's counterpart on test."""
+    """The verdict as `text`, and the `ranking`. Nothing is drawn.
+
+    Args:
+        results: One sweep or several.
+        methods: Those to keep; by default all.
+        metric: The score to rank on; by default the criterion's counterpart on test.
+    """
     return verdict(contests(results, methods, metric))
 
 

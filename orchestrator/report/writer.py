@@ -24,11 +24,15 @@ def write(
     methods: Sequence[str] | None = None,
     metric: str | None = None,
 ) -> list[Path]:
-    """Report on one folder of `sweep` or `compare`, or on several. Returns the files written.
+    """Write a report, and return its files, `index.html` and `verdict.txt` first.
 
-    `index.html` and `verdict.txt` come first. They go to `out`: by default `folder/report`, and for several
-    folders `report` in the current one. A folder's own report, with nothing chosen, is also attached to its
-    winners in MLflow.
+    A folder's own report, with nothing chosen, is also attached to its winners in MLflow.
+
+    Args:
+        folder: A folder of `sweep` or `compare`, or several.
+        out: Where to write: by default `folder/report`, and for several folders `report` in the current one.
+        methods: Those to keep; by default all.
+        metric: The score to rank on; by default the criterion's counterpart on test.
     """
     folders = [
         Path(each).expanduser().resolve()

@@ -86,7 +86,18 @@ def run(
     device: str = "auto",
     plugins: Sequence[str | Path] = (),
 ) -> dict[str, Any]:
-    """Returns the trial that `bisweep run --json` prints. `settings` may hold `task.NAME` too."""
+    """Train one configuration in this process, and return the trial that `bisweep run --json` prints.
+
+    Args:
+        task: A name in `TASKS`.
+        method: A name in `METHODS`.
+        settings: Values in place of the task's defaults. A key like `task.noise` is the task's own setting.
+        steps: The budget in outer steps; by default that of the task's space `paper`.
+        cost: Or the budget in passes.
+        seed: Fixes the split, the start and the batches.
+        device: `auto`, `cpu` or `cuda`.
+        plugins: Python files that register your own methods or tasks.
+    """
     options = Options(settings=settings or {}, steps=steps, cost=cost, device=device, plugins=plugins)
     single = Single.create(task, method, options, seed)
     latest, chosen = single.new_run(), local_device(device, single.task)

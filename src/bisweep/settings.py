@@ -30,13 +30,18 @@ def setting(
     insist: bool = False,
     **bounds: float,
 ) -> Any:
-    """A dataclass field with a description and limits: `above`, `at_least`, `below`, `at_most`.
+    """A dataclass field with a description and limits.
 
-    `search` tells the space `auto` what to try: "log" for up to `span` times more or less than the default,
-    "linear" for anything between the limits, a list of values, or False for the default alone. Left out, a
-    float with two limits is "linear", another positive float is "log", and the rest are not searched.
-
-    With `insist`, the default holds even where a task has a shared default for a setting of this name.
+    Args:
+        default: The value where neither the user nor the task gives one.
+        doc: What it means, for `bisweep list`.
+        choices: The words that a `str` setting accepts.
+        search: What the space `auto` tries: "log" for up to `span` times more or less than the default,
+            "linear" for anything between the limits, a list of values, or False for the default alone. Left
+            out, a float with two limits is "linear", another positive float is "log", and the rest stay.
+        span: The factor for "log".
+        insist: Whether the default holds even where a task has a shared default of this name.
+        **bounds: The limits `above`, `at_least`, `below` and `at_most`.
     """
     for name in bounds.keys() - _BOUNDS.keys():
         raise UnknownName("bound", name, _BOUNDS)
@@ -51,7 +56,14 @@ def setting(
 
 
 def inherited(base: type, name: str, default: Value, **changes: Any) -> Any:
-    """A setting of `base` again, with another default, and perhaps another `search`, `span` or `insist`."""
+    """A base class's setting again, with its description and limits.
+
+    Args:
+        base: The class that declares it.
+        name: The setting's name.
+        default: Its new default.
+        **changes: Another `search`, `span` or `insist`.
+    """
     (old,) = (each for each in fields(base) if each.name == name)
     return field(default=default, metadata={**old.metadata, **changes}, kw_only=bool(old.kw_only))
 
@@ -124,6 +136,7 @@ class Settings:
 
     @classmethod
     def specs(cls) -> dict[str, Spec]:
+        """What each setting accepts, by its name."""
         specs = {}
         for each in fields(cls):
             # An annotation is text under `from __future__ import annotations`.
@@ -156,6 +169,7 @@ class Settings:
         return (cls.__doc__ or "").strip().partition("\n")[0]
 
     def values(self) -> dict[str, Value]:
+        """Each setting's value, by its name."""
         return {name: getattr(self, name) for name in self.specs()}
 
     def shared_values(self) -> dict[str, Value]:

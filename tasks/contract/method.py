@@ -33,7 +33,12 @@ class _WatchedState(State):
 
 
 def check_method(cls: type[Method], settings: Mapping[str, Any] | None = None) -> None:
-    """Run the method on a small quadratic. Give `settings` to reach a branch that its defaults do not."""
+    """Run a method on a small quadratic, and raise an `AssertionError` that states any rule it breaks.
+
+    Args:
+        cls: The method's class.
+        settings: Values that reach a branch which its defaults do not.
+    """
     quadratic = Quadratic()
 
     def start(rows: Sequence[Settings], on: Quadratic = quadratic, **changes: Any) -> BilevelLearner:
@@ -97,7 +102,13 @@ def check_method(cls: type[Method], settings: Mapping[str, Any] | None = None) -
 
 
 def check_convergence(method: Method, steps: int, tolerance: float = 0.05) -> None:
-    """v must end within `tolerance` of a quadratic's optimum. f and g have 60 rows, and curvatures near 1."""
+    """Raise an `AssertionError` unless v reaches the optimum of a quadratic with curvatures near 1.
+
+    Args:
+        method: A method with its settings. f and g have 60 rows each.
+        steps: The outer steps that it may take.
+        tolerance: How far from the optimum v may end.
+    """
     quadratic = Quadratic()
     with rule(type(method), "reach the optimum of a strongly convex quadratic"):
         result = solve(method, quadratic.problem, quadratic.v0, quadratic.theta0, steps)

@@ -20,7 +20,13 @@ from bisweep.tasks.modules.batches import map_tensors, tensors_of
 
 
 def check_task(task: Task, method: str = "bome", steps: int = 2) -> None:
-    """Run a few steps of `method` at the task's defaults, and of each control. This opens the test split."""
+    """Run a few steps, and raise an `AssertionError` that states any rule the task breaks. This opens test.
+
+    Args:
+        task: A task with its settings. Its controls are run too.
+        method: The name of the method to run, at the task's defaults.
+        steps: How many steps to take.
+    """
     cls = type(task)
     with rule(cls, "be a frozen dataclass whose defaults are valid settings of known methods"):
         require_fields(cls)
