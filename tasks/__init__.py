@@ -3,6 +3,7 @@
 from bisweep.tasks import (  # noqa: F401
     cleaning,
     continual,
+    networks,
     quadratic,
     regularization,
     toys,

@@ -119,6 +119,8 @@ class Task(Settings, ABC):
     exact_gradients: ClassVar[bool] = True
     #: What the scores mean, and the task's own figures.
     display: ClassVar[Display] = Display()
+    #: How many times a run is scored after its start, at even spaces.
+    curve_points: ClassVar[int] = 30
     #: Extra curve points in a final run, spaced geometrically to resolve its start.
     early_points: ClassVar[int] = 20
     #: Settings for every method that has them, and then for single methods.

@@ -87,9 +87,28 @@ class Heatmap(View):
 
 @dataclass(frozen=True)
 class ImageSheet(View):
-    """For each method, `details[detail]` holds grey `images` (0 to 255), `given` and `true` labels."""
+    """For each method, `details[detail]` holds grey `images` (0 to 255), `given` labels and any `true`."""
 
     detail: str
+
+
+@dataclass(frozen=True)
+class Lines(View):
+    """A panel for each method. `details[detail]` has, by label, a line's x values and its y values."""
+
+    detail: str
+    axis_labels: Sequence[str] = ("x", "y")
+    #: False draws points, and those of the first seed alone.
+    joined: bool = True
+
+
+@dataclass(frozen=True)
+class Shares(View):
+    """The keys of `validate` that begin with `prefix`: a panel for each method, and a table of their ends."""
+
+    prefix: str
+    #: What the rest of a key names, such as "source".
+    of: str = "part"
 
 
 @dataclass(frozen=True)
@@ -101,7 +120,7 @@ class ScoreTable(View):
     prefix: str = ""
 
 
-_KINDS = {kind.__name__: kind for kind in (Curves, Paths, Heatmap, ImageSheet, ScoreTable)}
+_KINDS = {kind.__name__: kind for kind in (Curves, Paths, Heatmap, ImageSheet, Lines, Shares, ScoreTable)}
 
 #: What any task may record without declaring it.
 COMMON_SCORES = {

@@ -24,6 +24,8 @@ TOKEN_RUNS = {
     "continual.py": ("--tasks 2", "continual-pmnist", r"\| bome \| \d.*Peak memory"),
     "labels.py quality": ("wine", None, r"F1 in \d of 6 cells"),
     "labels.py scale": ("500", "cleaning-mnist", r"\| 500 \| \d+ \|"),
+    "network_tasks.py omniglot": ("--steps 2", "fewshot-omniglot", r"5-way 5-shot: .*test_accuracy 0\.\d"),
+    "network_tasks.py lora": ("--steps 1", "reweighting-lm", r"uniform: .*weight_corrupted 0\.3333"),
     "networks.py time": ("--rounds 1 --methods soba", None, r"by hand \d+ ms, ratio"),
     "networks.py memory": ("--methods soba", None, r"by hand \d+ MiB, ratio"),
     "networks.py pack": ("--rounds 1", None, r"times quicker than by hand"),
@@ -53,6 +55,12 @@ def test_the_benchmark_prints_its_figures(command, tmp_path, needs_data):
         pytest.skip("there is no CUDA device")
     if "quality" in command:
         pytest.importorskip("cleanlab", reason="install the `benchmark` extra")
+    if "lora" in command:
+        pytest.importorskip("peft", reason="install the `huggingface` extra")
+        from huggingface_hub import try_to_load_from_cache
+
+        if not isinstance(try_to_load_from_cache("distilbert/distilgpt2", "model.safetensors"), str):
+            pytest.skip("distilgpt2 has not been downloaded")
     for name in TASKS:
         if name == data or name in command:
             needs_data(TASKS[name]())

@@ -99,6 +99,8 @@ DATA_NEEDED = {
 }
 #: Their commands are those of tests/cluster, test_benchmarks.py and scripts/test.
 RUN_ELSEWHERE = {"README.md", "cluster.md", "slurm.md", "performance.md", "contributing.md"}
+#: And those of tests/tasks/networks.
+RUN_ELSEWHERE |= {"networks.md", "text-mixtures.md"}
 #: It trains eight methods on MNIST.
 MARKS = {"results.md": pytest.mark.endurance}
 

@@ -9,7 +9,6 @@ from bisweep.orchestrator.planning.options import Options
 from bisweep.search_spaces import Space
 from bisweep.tasks import Task
 
-CURVE_POINTS = 30
 #: The shares of the budget at which runs are compared, for pruning.
 RUNGS = (0.1, 1 / 3)
 
@@ -32,9 +31,9 @@ class Budget:
         amount = round(self.amount * fraction, 9)
         return math.ceil(amount) if self.unit == "steps" else amount
 
-    def marks(self, early_points: int = 0) -> list[float]:
-        """Where a run is scored: evenly, and at `early_points` more places spaced geometrically."""
-        even = {self.share(index / CURVE_POINTS) for index in range(1, CURVE_POINTS + 1)}
+    def marks(self, early_points: int = 0, points: int = Task.curve_points) -> list[float]:
+        """Where a run is scored: at even `points`, and at `early_points` more places spaced geometrically."""
+        even = {self.share(index / points) for index in range(1, points + 1)}
         early = {self.share(self.amount ** (index / early_points - 1)) for index in range(early_points)}
         return sorted(mark for mark in even | early if mark <= self.amount)
 

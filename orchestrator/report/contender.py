@@ -79,6 +79,10 @@ class Contender:
     def records(self, key: str) -> bool:
         return bool(self.curves) and (key == "steps" or key in self.curves[0][-1][1])
 
+    def keys_from(self, prefix: str) -> list[str]:
+        """Those of its curves that begin so."""
+        return [key for key in self.curves[0][-1][1] if key.startswith(prefix)] if self.curves else []
+
     def band(self, key: str, against: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """x, the mean and its standard error, at the steps of the seed that took the fewest."""
         steps = column(min(self.curves, key=lambda curve: curve[-1][0]), "steps")

@@ -106,7 +106,7 @@ class Training:
     def _marks(self, limit: float) -> list[float]:
         if self.learner.length:
             return list(range(1, self.learner.length + 1))
-        marks = self.budget.marks(self.task.early_points if self.final else 0)
+        marks = self.budget.marks(self.task.early_points if self.final else 0, self.task.curve_points)
         return [*(mark for mark in marks if mark < limit), limit]
 
     def _spent(self, extra_rows: int = 0) -> float:

@@ -1,11 +1,7 @@
 """The image sets behind the cleaning tasks. Test rows are read, and cached, apart from the rest."""
 
-import contextlib
-import http.client
-import sys
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 from torch import Tensor
@@ -13,6 +9,7 @@ from torch import Tensor
 from bisweep.tasks.base import DataError
 from bisweep.tasks.cache import cached, data_folder, fetched
 from bisweep.tasks.cleaning.data import Split
+from bisweep.tasks.downloads import download_unpacked
 
 
 def digits(test: bool) -> Split:
@@ -81,23 +78,6 @@ class IdxSource:
 
     def _download(self, path: Path) -> None:
         from torchvision import datasets
-        from torchvision.datasets.utils import download_and_extract_archive
 
         source, archive = getattr(datasets, self.dataset), f"{path.name}.gz"
-        failures = []
-        path.parent.mkdir(parents=True, exist_ok=True)
-        for mirror in source.mirrors:
-            try:
-                # Unpacked elsewhere, since other processes check its size without waiting for the lock.
-                with TemporaryDirectory(dir=path.parent) as unpacked, contextlib.redirect_stdout(sys.stderr):
-                    md5 = dict(source.resources)[archive]
-                    download_and_extract_archive(mirror + archive, path.parent, unpacked, archive, md5)
-                    Path(unpacked, path.name).replace(path)
-                return
-            except (OSError, RuntimeError, http.client.HTTPException) as error:
-                failures.append(f"{mirror}{archive} ({error})")
-        raise DataError(
-            f"{path.name} is missing, and could not be downloaded from {' or '.join(failures)}. "
-            f"Put it, or {archive}, in {path.parent}, or set BISWEEP_DATA to a folder that has "
-            f"{self.dataset}/raw/{path.name}."
-        )
+        download_unpacked(path, archive, source.mirrors, dict(source.resources)[archive])

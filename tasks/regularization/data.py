@@ -1,6 +1,5 @@
 """20 Newsgroups as sparse word counts, cut four ways, with each split cached apart."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bisweep.tasks.base import DataError
 from bisweep.tasks.cache import cache_path, cached, checksum, data_folder, fetched
+from bisweep.tasks.downloads import newsgroups
 from bisweep.tasks.regularization.sparse import Csr, SparseRows
 
 CLASSES = 20
@@ -114,19 +113,7 @@ def _split(name: str) -> dict[str, Any]:
 def _fetch(subset: str) -> tuple[Any, Tensor]:
     from sklearn.datasets import fetch_20newsgroups_vectorized
 
-    folder = data_folder()
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Retry downloading")
-            x, labels = fetch_20newsgroups_vectorized(
-                subset=subset, data_home=folder, return_X_y=True, n_retries=1, delay=0.1
-            )
-    except Exception as error:
-        raise DataError(
-            f"20 Newsgroups could not be read or downloaded ({type(error).__name__}: {error}). Copy "
-            f"scikit-learn's 20news-bydate_py3.pkz into {folder}, or point BISWEEP_DATA at a folder that has "
-            "it. If it or 20newsgroup_vectorized_py3.pkl is there but damaged, delete that file."
-        ) from error
+    x, labels = newsgroups(fetch_20newsgroups_vectorized, subset=subset, return_X_y=True)
     return x.astype(np.float32), torch.from_numpy(labels).long()
 
 

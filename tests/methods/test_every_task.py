@@ -10,6 +10,8 @@ MARKS = {
     "regularization-20news": pytest.mark.slow,
     "cleaning-fashion": pytest.mark.endurance,
 }
+# tests/tasks/networks runs every method on these, at a token size.
+MARKS |= {name: pytest.mark.endurance for name, task in TASKS.items() if ".networks." in task.__module__}
 # Other tests register tasks that need a user's file.
 BILEVEL_TASKS = [
     pytest.param(name, marks=MARKS.get(name, ()))

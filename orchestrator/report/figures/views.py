@@ -11,11 +11,11 @@ from bisweep.orchestrator.report.contender import Contender, column
 from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.exhibits import Picture
 from bisweep.orchestrator.report.figures.canvas import Canvas, heading, label
-from bisweep.orchestrator.report.figures.lines import BANDS, draw_field, drawable
+from bisweep.orchestrator.report.figures.lines import BANDS, SPENT_TITLES, draw_field, drawable
 from bisweep.orchestrator.report.figures.looks import DASHES, looks
 from bisweep.orchestrator.report.figures.scales import crop_spikes
 from bisweep.orchestrator.report.ranking import contestants, featured
-from bisweep.tasks.display import Curves, Heatmap, ImageSheet, Paths, View
+from bisweep.tasks.display import Curves, Heatmap, ImageSheet, Lines, Paths, Shares, View
 
 _SHEET_COLUMNS = 8
 _POINT: dict[str, Any] = {"linestyle": "none", "color": "black"}
@@ -91,7 +91,7 @@ def _image_sheets(task: Contest, view: ImageSheet) -> Iterator[Picture]:
         sheet = run.details[view.detail]
         images, labels = (
             np.array(sheet["images"], dtype=float),
-            list(zip(sheet["given"], sheet["true"], strict=True)),
+            list(zip(sheet["given"], sheet.get("true", sheet["given"]), strict=True)),
         )
         rows, (height, width) = math.ceil(len(images) / _SHEET_COLUMNS), images.shape[1:]
         across, down = width + math.ceil(width / 9), height + math.ceil(width / 2)
@@ -113,6 +113,8 @@ def _image_sheets(task: Contest, view: ImageSheet) -> Iterator[Picture]:
         caption = (
             f"{view.caption} Each has its given label. Of these {len(labels)}, from {winner.title} on seed "
             f"{run.seed}, {wrong} are wrong, and have the true label in brackets."
+            if "true" in sheet
+            else f"{view.caption} Each has its label. They are from {winner.title} on seed {run.seed}."
         )
         yield canvas.picture(f"{view.name}_{task.stem(winner.name)}", caption, task.unfinished)
 
@@ -140,6 +142,43 @@ def _heatmaps(task: Contest, view: Heatmap) -> Iterator[Picture]:
     yield canvas.picture(view.name, view.caption, task.unfinished)
 
 
+def _lines(task: Contest, view: Lines) -> Iterator[Picture]:
+    if not (winners := _with_detail(task, view.detail)):
+        return
+    canvas = Canvas(len(winners), height=1.7, sharey=view.joined)
+    for axes, winner in zip(canvas.panels, winners, strict=True):
+        for run in winner.finished[: None if view.joined else 1]:
+            for index, (name, (x, y)) in enumerate(run.details[view.detail].items()):
+                look = _nth_look(index) | ({} if view.joined else {"linestyle": "none", "marker": "."})
+                axes.plot(x, y, **look, markersize=1.5)
+                if name:
+                    canvas.explain(name, look | {"markersize": 7})
+        axes.set(xlabel=label(view.axis_labels[0]), ylabel=label(view.axis_labels[1]))
+        heading(axes, winner.label)
+    seeds = "Each seed has its own line." if view.joined else "Each panel shows one seed."
+    yield canvas.picture(view.name, f"{view.caption} {seeds}", task.unfinished)
+
+
+def _shares(task: Contest, view: Shares) -> Iterator[Picture]:
+    if not (winners := [each for each in featured(task) if each.keys_from(view.prefix)]):
+        return
+    canvas = Canvas(len(winners), height=1.7, sharey=True)
+    for axes, winner in zip(canvas.panels, winners, strict=True):
+        for index, key in enumerate(winner.keys_from(view.prefix)):
+            (x, mean, error), look = winner.band(key, "oracle_cost"), _nth_look(index)
+            axes.plot(x, mean, **look)
+            axes.fill_between(x, mean - error, mean + error, color=look["color"], alpha=0.15, linewidth=0)
+            canvas.explain(key.removeprefix(view.prefix), look)
+        axes.set(xlabel=SPENT_TITLES["oracle_cost"], ylabel=label(view.prefix.rstrip("_")))
+        heading(axes, winner.label)
+    yield canvas.picture(view.name, f"{view.caption} {BANDS}", task.unfinished)
+
+
+def _nth_look(index: int) -> dict[str, Any]:
+    """matplotlib's ten colours, and then the same again with dashes."""
+    return {"color": f"C{index % 10}", "linestyle": DASHES[index // 10 % len(DASHES)]}
+
+
 def _with_detail(task: Contest, name: str) -> list[Contender]:
     return [each for each in featured(task) if each.finished and name in each.finished[0].details]
 
@@ -149,4 +188,6 @@ _DRAWERS: dict[type, Callable[[Contest, Any], Iterator[Picture]]] = {
     Paths: _paths,
     Heatmap: _heatmaps,
     ImageSheet: _image_sheets,
+    Lines: _lines,
+    Shares: _shares,
 }

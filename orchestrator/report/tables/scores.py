@@ -15,7 +15,7 @@ from bisweep.orchestrator.report.tables.cells import (
     number,
 )
 from bisweep.orchestrator.report.tables.table import ReportTable, Rows
-from bisweep.tasks.display import ScoreTable
+from bisweep.tasks.display import ScoreTable, Shares
 
 _BOLD = (
     "Mean ± standard error over the seeds that finished. Bold marks a winner that is clearly ahead of every "
@@ -53,6 +53,8 @@ def results(task: Contest) -> ReportTable:
 
 def declared(task: Contest) -> Iterator[ReportTable]:
     for view in task.display.views:
+        if isinstance(view, Shares):
+            yield from _shares(task, view)
         if isinstance(view, ScoreTable) and {*(keys := [f"test_{name}" for name in view.scores])} & {
             *task.test_keys
         }:
@@ -65,6 +67,16 @@ def declared(task: Contest) -> Iterator[ReportTable]:
             ]
             columns = ["method", *map(task.display.title, view.scores), "seeds"]
             yield ReportTable(view.name, f"{view.caption} {_BOLD}", columns, rows, [len(plain)])
+
+
+def _shares(task: Contest, view: Shares) -> Iterator[ReportTable]:
+    if winners := [each for each in task.winners if each.finished and each.keys_from(view.prefix)]:
+        rows: Rows = [
+            [key.removeprefix(view.prefix), *(_score(each, key, {}) for each in winners)]
+            for key in winners[0].keys_from(view.prefix)
+        ]
+        caption = f"{view.caption} Each is the mean ± standard error at the end of the winner's runs."
+        yield ReportTable(view.name, caption, [view.of, *(each.name for each in winners)], rows)
 
 
 def earlier_winners(task: Contest) -> Iterator[ReportTable]:

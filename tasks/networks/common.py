@@ -1,0 +1,67 @@
+"""What the network tasks share: their base classes, and the scores of a classifier."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from bisweep.methods import Settings
+from bisweep.tasks.base import Preflight, Task
+from bisweep.tasks.cleaning.sources import IdxSource
+from bisweep.tasks.modules.task import ModuleTask
+
+CLASSES, SIDE, POOL_ROWS = 10, 28, 60000
+
+
+@dataclass(frozen=True)
+class BuiltInNetwork(ModuleTask):
+    # Scoring a network costs as much as several steps.
+    curve_points = 10
+    early_points = 0
+
+    def preflight(self, methods: Mapping[str, Settings]) -> Preflight:
+        """The tests try the built-in tasks out, so only a user's subclass pays for it at every start."""
+        return Task.preflight(self, methods)
+
+
+@dataclass(frozen=True)
+class IdxNetwork(BuiltInNetwork):
+    """A task on MNIST or Fashion-MNIST. The seed deals the official training rows to three splits."""
+
+    images: ClassVar[str] = "MNIST"
+
+    def labelled(self, split: str, seed: int, **sizes: int) -> tuple[Tensor, Tensor]:
+        """Images `[rows, 28, 28]` of bytes, and labels. `sizes` has the rows of each split but test."""
+        data = self._source(split == "test").load()
+        images = data.features.view(-1, SIDE, SIDE)
+        if split == "test":
+            return images, data.labels
+        order = torch.randperm(len(images), generator=torch.Generator().manual_seed(seed))
+        rows = dict(zip(sizes, order[: sum(sizes.values())].split([*sizes.values()]), strict=True))[split]
+        return images[rows], data.labels[rows]
+
+    def prepare(self) -> str:
+        self._source(test=True).check_sizes()
+        return super().prepare()
+
+    def fetch(self) -> list[Path]:
+        return self._source(test=False).fetch() + self._source(test=True).fetch()
+
+    def _source(self, test: bool) -> IdxSource:
+        return IdxSource(self.images, "t10k", 10000) if test else IdxSource(self.images, "train", POOL_ROWS)
+
+
+class Pixels(torch.nn.Module):
+    """From `[rows, 28, 28]` in 0 to 255, to one channel in 0 to 1."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        # With the channel last in memory, convolutions and pooling on a CPU are about twice as quick.
+        return (images / 255).unsqueeze(-1).permute(0, 3, 1, 2)
+
+
+def classified(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    return {"loss": cross_entropy(logits, labels), "accuracy": logits.argmax(1).eq(labels).float().mean()}

@@ -1,0 +1,140 @@
+"""The weights of a language model's sources, after Pan et al. (2024) and Chen, Ma and Zhang (2025)."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.utils.data import Dataset, TensorDataset
+
+from bisweep.methods import Settings, UsageError, setting
+from bisweep.settings import inherited
+from bisweep.tasks.base import TASKS, Scores
+from bisweep.tasks.display import Display, Shares
+from bisweep.tasks.modules.learner import ModuleLearner
+from bisweep.tasks.networks import defaults, texts
+from bisweep.tasks.networks.common import BuiltInNetwork
+from bisweep.tasks.networks.language import HEADS, Adapted, ByteTransformer, tokens_of
+
+#: The fewest windows that a text must fill, and the characters in each piece of a long text's sample.
+FEWEST_WINDOWS, PIECE = 16, 4096
+#: Few tokens are longer than this on average, so a sample of so many characters a token fills its windows.
+CHARACTERS_PER_TOKEN = 8
+
+
+@TASKS.register("reweighting-lm")
+@dataclass(frozen=True)
+class Reweighting(BuiltInNetwork):
+    """v weighs sources of text, so that a language model θ trained on their mixture fits a target."""
+
+    shared_defaults, method_defaults = defaults.REWEIGHTING
+    display = Display(views=[Shares("weights", "The weight of each source.", "weight_", "source")])
+
+    _: KW_ONLY
+    sources: str = setting(
+        "sci.space,rec.sport.hockey,corrupted", "text or JSONL files, newsgroups or `corrupted`, with commas"
+    )
+    target: str = setting("sci.space", "a file, or a newsgroup, whose later posts are then used")
+    field: str = setting("text", "the key of the text in a JSONL file's records")
+    encoding: str = setting("utf-8", "of the files")
+    model: str = setting("", "a Hugging Face causal model or its folder; none for a byte-level transformer")
+    rank: int = setting(4, "of LoRA, on a Hugging Face model", at_least=1, at_most=1024)
+    width: int = setting(32, "of the byte-level transformer", at_least=HEADS, at_most=4096)
+    context: int = setting(16, "tokens that are predicted in a window", at_least=1, at_most=8192)
+    windows: int = setting(2000, "of each source, and at most of validation 1", at_least=1, at_most=10**6)
+    scored_windows: int = setting(256, "at most, of validation 2 and of test", at_least=1, at_most=10**6)
+    step_rows: int = inherited(BuiltInNetwork, "step_rows", 24)
+    chunk_rows: int = inherited(BuiltInNetwork, "chunk_rows", 64)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sources = [texts.located(each.strip()) for each in self.sources.split(",") if each.strip()]
+        target = texts.located(self.target)
+        if len(sources) < 2 or sources[0] == texts.CORRUPTED or target == texts.CORRUPTED:
+            raise UsageError("name two sources or more; neither the first nor the target can be `corrupted`")
+        for each in sources:
+            if sources.count(each) + (each == target and texts.is_file(each)) > 1:
+                raise UsageError(f"{each} is named twice among the sources and the target")
+            if "," in each:
+                raise UsageError(f"{each} has a comma in its path, and commas part the sources. Move it.")
+        if self.width % HEADS:
+            raise UsageError(f"width must be a multiple of {HEADS}, not {self.width}")
+        object.__setattr__(self, "sources", ",".join(sources))
+        object.__setattr__(self, "target", target)
+        if self.model and Path(self.model).expanduser().is_dir():
+            object.__setattr__(self, "model", str(Path(self.model).expanduser().resolve()))
+
+    def modules(self) -> tuple[nn.Module, nn.Module]:
+        v = nn.ParameterDict({"logits": torch.zeros(len(self.sources.split(",")))})
+        if self.model:
+            return v, Adapted(self.model, self.rank, self.context)
+        return v, ByteTransformer(self.width, self.context)
+
+    def dataset(self, split: str, seed: int) -> Dataset:
+        """A row is a window of tokens. Every source has as many, so v₀ is the uniform mixture."""
+        length = self.context + 1
+        if split != "train":
+            windows = self._tokens(self.target, is_target=True).unfold(0, length, length)
+            order = torch.randperm(len(windows), generator=torch.Generator().manual_seed(0))
+            held_out = min(self.scored_windows, len(order) // 4)
+            test, val2, val1 = order.tensor_split([held_out, 2 * held_out])
+            rows = {"val1": val1[: self.windows], "val2": val2, "test": test}[split]
+            return TensorDataset(windows[rows].long())
+        sources, drawn = self.sources.split(","), []
+        for source in sources:
+            tokens = self._tokens(sources[0] if source == texts.CORRUPTED else source, is_target=False)
+            if source == texts.CORRUPTED:
+                tokens = tokens[torch.randperm(len(tokens))]
+            drawn.append(
+                tokens.unfold(0, length, 1)[torch.randint(len(tokens) - self.context, [self.windows])]
+            )
+        return TensorDataset(
+            torch.cat(drawn).long(), torch.arange(len(sources)).repeat_interleave(self.windows)
+        )
+
+    def inner(self, v: nn.ParameterDict, theta: nn.Module, batch: list[Tensor]) -> Tensor:
+        weights = len(v["logits"]) * v["logits"].softmax(0)
+        return (weights[batch[1]] * self._losses(theta, batch[0])).mean()
+
+    def outer(self, v: nn.ParameterDict, theta: nn.Module, batch: list[Tensor]) -> Tensor:
+        return self._losses(theta, batch[0]).mean()
+
+    def predict(self, v: nn.ParameterDict, theta: nn.Module, batch: list[Tensor]) -> Tensor:
+        return theta(batch[0][:, -self.context :])
+
+    def validate(self, learner: ModuleLearner) -> Scores:
+        names, weights = texts.short_names(self.sources.split(",")), learner.state.v.softmax(1).T
+        return super().validate(learner) | {
+            f"weight_{n}": each for n, each in zip(names, weights, strict=True)
+        }
+
+    def controls(self) -> dict[str, Settings]:
+        return defaults.REWEIGHTING_CONTROLS
+
+    def prepare(self) -> str:
+        found = super().prepare()
+        self.pack_size(self.configure("bome"), "cpu")  # loads the model, so that a wrong name shows now
+        return found
+
+    def fetch(self) -> list[Path]:
+        return texts.topic_files()
+
+    def _losses(self, theta: nn.Module, tokens: Tensor) -> Tensor:
+        losses = cross_entropy(theta(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten(), reduction="none")
+        return losses.view(len(tokens), -1).mean(1)
+
+    def _tokens(self, source: str, is_target: bool) -> Tensor:
+        if texts.is_file(source):
+            text = texts.read_file(Path(source), self.field, self.encoding)
+        else:
+            text = texts.read_topic(source, held_out=is_target)
+        wanted = max(self.windows + 2 * self.scored_windows, FEWEST_WINDOWS) * (self.context + 1)
+        stride = PIECE * max(1, len(text) // (CHARACTERS_PER_TOKEN * wanted))
+        tokens = tokens_of("".join(text[at : at + PIECE] for at in range(0, len(text), stride)), self.model)
+        if len(tokens) < (fewest := FEWEST_WINDOWS * (self.context + 1)):
+            raise UsageError(
+                f"{source} is too short: it has {len(tokens)} tokens, and task.context={self.context} "
+                f"needs {fewest}"
+            )
+        return tokens

@@ -1,0 +1,93 @@
+import csv
+import json
+import unicodedata
+
+import pytest
+
+from bisweep.errors import UsageError
+from bisweep.tasks.networks import texts
+
+RECORDS = [f"Café {number} opens\u2028at {number % 12} o'clock.\nIt closes later." for number in range(20)]
+NAMES = ("a.txt", "b.txt", "corrupted")
+TEXT = "\n\n".join(RECORDS)
+LINES = "".join(json.dumps({"id": 1, "text": each}, ensure_ascii=False) + "\n" for each in RECORDS)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a.txt", "b.txt", "target.txt"):
+        (tmp_path / name).write_text(TEXT + name, encoding="utf-8")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "encoding"),
+    [
+        ("windows.txt", TEXT.replace("\n", "\r\n").encode("utf-8-sig") + b"\r\n", "utf-8"),
+        ("mac.md", unicodedata.normalize("NFD", TEXT).encode(), "utf-8"),
+        ("notepad.txt", TEXT.encode("utf-16"), "utf-16"),
+        ("records.JSONL", LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"), "utf-8"),
+    ],
+    ids=["windows", "mac", "notepad", "records"],
+)
+def test_files_as_people_save_them_read_alike(tmp_path, name, contents, encoding):
+    (tmp_path / name).write_bytes(contents)
+    assert texts.read_file(tmp_path / name, "text", encoding) == TEXT
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "cause"),
+    [
+        ("absent.txt", None, "cannot read"),
+        ("blank.txt", b" \r\n", "is empty"),
+        ("short.txt", b"Too little.", "too short"),
+        ("wide.txt", "Plain words.".encode("utf-16-le"), "task.encoding"),
+        ("old.txt", "Café.".encode("cp1252"), "task.encoding"),
+        ("cut.jsonl", b'{"text": "a"}\n{"text": "b', "line 2 .* not JSON"),
+        ("other.jsonl", b'{"body": "a"}', "It has: body"),
+        ("target.txt", None, "named twice"),
+    ],
+)
+def test_a_bad_source_is_refused_by_name(tiny, folder, name, contents, cause):
+    if contents:
+        (folder / name).write_bytes(contents)
+    with pytest.raises(UsageError, match=cause) as refusal:
+        tiny("reweighting-lm", sources=f"a.txt,{name}", target="target.txt").prepare()
+    assert name in str(refusal.value)
+
+
+def flags(*more):
+    settings = ["sources=a.txt, b.txt,corrupted", "target=target.txt", "width=8", "context=4", "windows=8"]
+    return ["--steps=2", "--json", *(f"--set=task.{each}" for each in (*settings, *more))]
+
+
+@pytest.mark.slow
+def test_a_comparison_writes_each_files_weight(folder, command, trained, unrendered):
+    small = ["--methods=sama", "--trials=1", "--seeds=1", "--no-controls", "--out=mixture"]
+    metrics = command("compare", "reweighting-lm", *small, *flags()).json["tasks"]["reweighting-lm"][
+        "winners"
+    ]["sama"]["metrics"]
+    with (folder / "mixture/report/tables/weights.csv").open() as file:
+        written = {row["source"]: float(row["sama mean"]) for row in csv.DictReader(file)}
+    assert written == pytest.approx({name: metrics[f"weight_{name}"] for name in NAMES})
+    assert sum(written.values()) == pytest.approx(1) and len(set(written.values())) == 3
+
+
+@pytest.mark.slow
+def test_a_run_weighs_the_files_for_a_hugging_face_model(folder, command):
+    pytest.importorskip("peft", reason="install the `huggingface` extra")
+    from transformers import AutoModelForCausalLM, ByT5Tokenizer, GPT2Config
+
+    config = GPT2Config(vocab_size=384, n_positions=8, n_embd=8, n_layer=1, n_head=1)
+    config.tokenizer_class = "ByT5Tokenizer"
+    AutoModelForCausalLM.from_config(config).save_pretrained("model")
+    ByT5Tokenizer().save_pretrained("model")
+    metrics = command("run", "reweighting-lm", "scalebio", *flags("model=model")).json["metrics"]
+    assert len({metrics[f"weight_{name}"] for name in NAMES}) == 3
+    refusal = command("run", "reweighting-lm", "scalebio", *flags("model=./absent"), expect=2)
+    assert "cannot load './absent'" in refusal.stderr
+
+
+def test_files_of_one_name_keep_their_weights_apart():
+    assert texts.short_names(["/a/x (1).txt", "/b/X (1).txt"]) == ["1_x__1_.txt", "2_X__1_.txt"]
