@@ -14,6 +14,7 @@ from bisweep.orchestrator.cli.progress import Progress, WorkerOutput, displayed
 from bisweep.orchestrator.execution import cluster
 from bisweep.orchestrator.execution.queue import JobQueue
 from bisweep.orchestrator.execution.shared_data import SharedData
+from bisweep.orchestrator.planning.budget import FEW_CURVE_POINTS
 from bisweep.orchestrator.planning.continuation import continued, default_folder
 from bisweep.orchestrator.planning.options import Options, taking
 from bisweep.orchestrator.planning.plan import Plan, make_plan
@@ -42,6 +43,7 @@ from bisweep.orchestrator.tracking.tracker import Tracker
 from bisweep.orchestrator.training.checkpoints import Checkpoints, open_storage
 from bisweep.orchestrator.training.loop import Setup
 from bisweep.orchestrator.training.packing import Packer
+from bisweep.tasks import Task
 
 
 @taking(Options)
@@ -180,7 +182,7 @@ class _Work:
         checkpoints = Checkpoints(filesystem, f"{root}/{self.store.manifest.id}")
         files = fetch_ahead(plan, quiet=True) if options.address and options.storage else []
         data = SharedData.sent(filesystem, f"{checkpoints.root}/data", files)
-        self.tracker.start()
+        self.tracker.start(plan.outline.seeds > 0 and type(plan.task).predictor is not Task.predictor)
         with cluster.connected(options) as environment:
             self.tracker.wait_until_open()
             # Ray must not be imported before `connected` has set its environment.
@@ -194,6 +196,7 @@ class _Work:
                 plan.budget,
                 checkpoints=checkpoints,
                 checkpoint_seconds=options.checkpoint_seconds,
+                trial_points=FEW_CURVE_POINTS if plan.outline.confirm else None,
                 data_checksum=self.data_checksum,
                 receive_data=data.receive,
                 environment=environment,

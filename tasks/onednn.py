@@ -5,6 +5,8 @@ from torch import Tensor
 
 # The operator is private to torch, so any version may lack it.
 _AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+#: Under this many multiplications its set-up costs more than it saves. Without AVX-512 it saves little.
+SMALL_PRODUCT = 2**21 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 2**26
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:

@@ -17,7 +17,7 @@ FOREST_FEATURES = 200
 #: Evidence in nats. Chance gives about 5% of tables a hint, and 1% a proof.
 HINT, PROOF = 1.4, 2.7
 #: Many trusted rows prove even a trifle, so there is a least evidence for each, and a least missed share.
-LEAST_PER_ROW, LEAST_SHARE = 0.015, 0.05
+LEAST_HINT_PER_ROW, LEAST_PER_ROW, LEAST_SHARE = 0.005, 0.015, 0.05
 #: Where mistakes are systematic, the weight of the account in which they are still slips.
 CAUTION = 0.25
 
@@ -66,7 +66,7 @@ def judge(data: Dataset, seed: int) -> Diagnosis:
     shares, systematic = [share(posterior)], False
     if own:
         test = challenge(prior, torch.stack(own, dim=2), trusted, labels[trusted])
-        if test.surer > HINT:
+        if test.surer > max(HINT, LEAST_HINT_PER_ROW * int(trusted.sum())):
             noise.sharpen(test.power)
             posterior = noise.posterior(labels)
         # Where a row has both labels, see whether the given one tells as much as the model holds.

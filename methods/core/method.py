@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -18,6 +18,7 @@ from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.optimizers import IgnoredOptimizer, Optimizers
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import PerRow, add_scaled, unit
+from bisweep.methods.core.scattered import Scattered
 from bisweep.methods.core.state import State
 from bisweep.methods.core.turn import Turn
 from bisweep.registry import Registry
@@ -52,6 +53,8 @@ class Method(Settings, ABC):
     #: Both are set on the copy that takes a step with an optimiser or a schedule.
     _turn: ClassVar[Turn | None] = None
     _unscheduled: ClassVar[Any] = None
+    #: A pack's `momentum` if it is 0 in every row, which saves a pass over v.
+    _no_momentum: ClassVar[Tensor | None] = None
 
     @cached_property
     def _optimizers(self) -> Optimizers:
@@ -73,9 +76,16 @@ class Method(Settings, ABC):
         if self._optimizers.outer_adam:
             moments = Moments.read(state.memory, "v", like=state.v).after(direction)
             return state.update(v=problem.project(moments.move(state.v, rate)), **moments.named("v"))
-        velocity = add_scaled(direction, self.momentum, state["v_velocity"])
+        if self.momentum is self._no_momentum:
+            velocity = direction
+        elif isinstance(direction, Scattered):
+            velocity = (self.momentum * state["v_velocity"]).index_add_(
+                1, direction.columns, direction.entries
+            )
+        else:
+            velocity = add_scaled(direction, self.momentum, state["v_velocity"])
         step = unit(velocity) if self._optimizers.normalized else velocity
-        return state.update(v=problem.project(add_scaled(state.v, -rate, step)), v_velocity=velocity)
+        return state.update(v=problem.moved(state.v, -rate, step), v_velocity=velocity)
 
     def move_theta(
         self, theta: Tensor, direction: Tensor, rate: PerRow | None = None, name: str = "theta"
@@ -113,6 +123,8 @@ class Method(Settings, ABC):
         pack = copy(configurations[0])
         for name in cls.specs().keys() - shared.keys():
             object.__setattr__(pack, name, like.new_tensor([[getattr(row, name)] for row in configurations]))
+        if not any(row.momentum for row in configurations):
+            object.__setattr__(pack, "_no_momentum", pack.momentum)
         return pack
 
     def start(self, problem: Problem, v: Tensor, theta: Tensor, seed: int = 0) -> State:
@@ -130,7 +142,7 @@ class Method(Settings, ABC):
         if method._turn:
             self._report_ignored(**method._turn.moved_by_hand(state, after))
             after = method._turn.close(after)
-        return replace(after, step=state.step + 1)
+        return after._with(step=state.step + 1)
 
     def _for_step(self, state: State) -> Self:
         """This method with its step sizes as the schedule has them now, and its inner optimiser ready."""

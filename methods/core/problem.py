@@ -8,12 +8,25 @@ from torch import Tensor
 
 from bisweep.methods.core.functions import UserFunction, lift_objective, lift_projection
 from bisweep.methods.core.objective import Objective
+from bisweep.methods.core.rowwise import PerRow, add_scaled
+from bisweep.methods.core.scattered import Scattered
 from bisweep.methods.core.shapes import Shape
 from bisweep.settings import Spec
 
 
 def _unchanged(tensor: Tensor) -> Tensor:
     return tensor
+
+
+@dataclass(frozen=True)
+class Box:
+    """The projection that holds every entry between `low` and `high`. Steps are quicker for knowing that."""
+
+    low: float
+    high: float
+
+    def __call__(self, v: Tensor) -> Tensor:
+        return v.clamp(self.low, self.high)
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,16 @@ class Problem:
         if self._with_shapes is None:
             return self
         return replace(self._with_shapes(v_shape, theta_shape), condition=self.condition)
+
+    def moved(self, v: Tensor, scale: PerRow, step: Tensor) -> Tensor:
+        """project(v + scale · step)."""
+        box = self.project
+        if not isinstance(box, Box):
+            return self.project(add_scaled(v, scale, step))
+        if not isinstance(step, Scattered):
+            return add_scaled(v, scale, step).clamp_(box.low, box.high)
+        touched = self.moved(v.index_select(1, step.columns), scale, step.entries)
+        return box(v).index_copy_(1, step.columns, touched)
 
     def with_v_frozen(self, v: Tensor) -> "Problem":
         return replace(self, project=lambda moved: v.expand_as(moved), _with_shapes=None)

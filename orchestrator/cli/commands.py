@@ -116,7 +116,9 @@ def run_comparison(arguments: Namespace) -> int:
         with redirect_stdout(sys.stderr):
             plans = plans_of(arguments.task, Options(**options))
             found = {task: _dry_run(plan, Options(**options)) for task, plan in plans.items()}
-        return _print_json({"tasks": found}) if arguments.json else max(map(_print_estimate, found.values()))
+        if arguments.json:
+            return _print_json({"tasks": found})
+        return max(_print_estimate(each, listed=False) for each in found.values())
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     result = compare(arguments.task, **options)
@@ -144,10 +146,10 @@ def _dry_run(plan: Plan, options: Options) -> dict[str, Any]:
     return estimate(plan, options)
 
 
-def _print_estimate(found: dict[str, Any]) -> int:
-    for configuration in found["configurations"]:
+def _print_estimate(found: dict[str, Any], listed: bool = True) -> int:
+    for configuration in found["configurations"] if listed else ():
         print(configuration["group"], assignments(configuration["settings"]))
-    if unknown := found["trials"] - len(found["configurations"]):
+    if listed and (unknown := found["trials"] - len(found["configurations"])):
         print(f"... and {unknown} more, which the sampler will choose from these results")
     print(
         f"Estimate for {found['task']} on this machine's {found['workers']} workers: "

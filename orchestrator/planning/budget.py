@@ -9,6 +9,8 @@ from bisweep.orchestrator.planning.options import Options
 from bisweep.search_spaces import Space
 from bisweep.tasks import Task
 
+#: For the many short trials of the space `auto`. Scoring and storing more would cost more than they do.
+FEW_CURVE_POINTS = 6
 #: The shares of the budget at which runs are compared, for pruning.
 RUNGS = (0.1, 1 / 3)
 

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing
@@ -18,6 +17,8 @@ from bisweep.environment import environment
 from bisweep.errors import UsageError
 from bisweep.files import replacing
 from bisweep.orchestrator.record.manifest import Manifest
+from bisweep.tasks import DataError
+from bisweep.tasks.cache import cached
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -107,6 +108,15 @@ def is_outage(error: Exception) -> bool:
     return isinstance(error, OSError | OperationalError)
 
 
+def _empty_database() -> bytes:
+    """Made apart, since MLflow cannot open a database whose creation was cut short."""
+    from mlflow import MlflowClient
+
+    with environment(_NO_POOL), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        MlflowClient(f"sqlite:///{quote(folder)}/{DATABASE}").search_experiments(max_results=1)
+        return (Path(folder) / DATABASE).read_bytes()
+
+
 @dataclass(frozen=True)
 class Store:
     folder: Path
@@ -173,16 +183,15 @@ class Store:
             ) from None
 
     def _create_database(self) -> None:
-        """Elsewhere first: MLflow cannot open a database whose creation was cut short."""
-        from mlflow import MlflowClient
+        """MLflow's migrations take seconds, so their result is kept with the data."""
+        from mlflow import __version__
 
-        with (
-            environment(_NO_POOL),
-            TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-            replacing(self.folder / DATABASE) as partial,
-        ):
-            MlflowClient(f"sqlite:///{quote(folder)}/{DATABASE}").search_experiments(max_results=1)
-            shutil.copyfile(Path(folder) / DATABASE, partial)
+        try:
+            empty = cached(f"empty-mlflow-{__version__}", _empty_database)
+        except DataError:  # a sweep needs no right to write there
+            empty = _empty_database()
+        with replacing(self.folder / DATABASE) as partial:
+            partial.write_bytes(empty)
 
     def _relocate(self, old: str, new: str) -> None:
         """The folder has moved. MLflow stores absolute paths, and has no call to change them."""

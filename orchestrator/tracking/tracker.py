@@ -19,7 +19,7 @@ SYNC_SECONDS = 1.0
 SERVER_PATIENCE_SECONDS = 900.0
 #: For the folder's own store, and for a refusal, which a fresh look at the server may yet mend.
 SHORT_PATIENCE_SECONDS = 5.0
-#: MLflow stores about ten runs a second, so fewer than this are not worth a mention.
+#: MLflow stores only tens of runs a second, so fewer than this are not worth a mention.
 NOTABLE_BACKLOG = 50
 
 
@@ -35,10 +35,12 @@ class Tracker:
         #: Why the last attempt failed; None while MLflow is keeping up.
         self.trouble: str | None = None
         self._is_away = False
+        self._expect_models = False
         self.warnings: list[str] = []
 
-    def start(self) -> None:
-        """MLflow is imported, and its database created, while Ray starts."""
+    def start(self, expect_models: bool = False) -> None:
+        """MLflow is opened while Ray starts, and what saves a model is loaded while the workers do."""
+        self._expect_models = expect_models
         self._thread.start()
 
     def wait_until_open(self) -> None:
@@ -71,6 +73,8 @@ class Tracker:
     def _follow(self) -> None:
         self._attempt(lambda mirror: None, everything=False)
         self._opened.set()
+        if self._expect_models and not self._closing.wait(SYNC_SECONDS):
+            self._attempt(lambda mirror: mirror.prepare_for_models(), everything=False)
         while not self._closing.wait(SYNC_SECONDS):
             self._attempt(lambda mirror: None, everything=False)
 

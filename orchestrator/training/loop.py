@@ -52,6 +52,8 @@ class Setup:
     device: torch.device = CPU
     checkpoints: Checkpoints | None = None
     checkpoint_seconds: float = 60.0
+    #: How often a run that does not see test is scored, if not as the task has it.
+    trial_points: int | None = None
     data_checksum: str = ""
     #: Brings the driver's data files to a worker's node.
     receive_data: Callable[[], None] | None = None
@@ -106,7 +108,9 @@ class Training:
     def _marks(self, limit: float) -> list[float]:
         if self.learner.length:
             return list(range(1, self.learner.length + 1))
-        marks = self.budget.marks(self.task.early_points if self.final else 0, self.task.curve_points)
+        usual = self.task.curve_points
+        early, even = (self.task.early_points, usual) if self.final else (0, self.setup.trial_points or usual)
+        marks = self.budget.marks(early, even)
         return [*(mark for mark in marks if mark < limit), limit]
 
     def _spent(self, extra_rows: int = 0) -> float:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -14,8 +15,6 @@ from bisweep.tasks import onednn
 BLOCK_ROWS = 2500
 #: A column with a smaller share of non-zero entries is quicker to multiply as a sparse one.
 SPARSE_BELOW = 0.25
-#: Under this many multiplications, oneDNN's set-up costs more than its kernel saves.
-SMALL_PRODUCT = 2**21
 
 
 class Features(ABC):
@@ -38,7 +37,8 @@ class Features(ABC):
         """`[K, rows]` for each block → residuals · X, `[K, d + 1]`."""
 
     @abstractmethod
-    def take(self, rows: Tensor) -> "Features": ...
+    def take(self, rows: Tensor) -> Tensor:
+        """These rows of X."""
 
 
 def features_of(raw: Tensor, mean: float, deviation: float) -> Features:
@@ -69,8 +69,8 @@ class DenseFeatures(Features):
         assert total is not None
         return total
 
-    def take(self, rows: Tensor) -> Features:
-        return DenseFeatures(self._matrix.index_select(0, rows))
+    def take(self, rows: Tensor) -> Tensor:
+        return self._matrix.index_select(0, rows)
 
 
 class MixedFeatures(Features):
@@ -114,8 +114,16 @@ class MixedFeatures(Features):
         total[:, :-1].sub_(self._mean * total[:, -1:]).div_(self._deviation)
         return total
 
-    def take(self, rows: Tensor) -> Features:
-        return DenseFeatures(_standardised(self._raw.index_select(0, rows), self._mean, self._deviation))
+    def take(self, rows: Tensor) -> Tensor:
+        padded, scale, shift = self._for_batches
+        x = padded.index_select(0, rows).float()
+        return torch.addcmul(shift, x, scale, out=x)
+
+    @cached_property
+    def _for_batches(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Raw rows with a last column of zeros, and what turns them into X in one pass."""
+        shift = F.pad(torch.full((self.width - 1,), -self._mean / self._deviation), (0, 1), value=1)
+        return F.pad(self._raw, (0, 1)), torch.full_like(shift, 1 / self._deviation), shift
 
 
 @dataclass(frozen=True)
@@ -161,8 +169,14 @@ def _standardised(raw: Tensor, mean: float, deviation: float) -> Tensor:
 
 def times_transposed(a: Tensor, b: Tensor) -> Tensor:
     """a · bᵀ."""
-    product = onednn.linear(a, b) if a.numel() * len(b) >= SMALL_PRODUCT else None
-    return a @ b.T if product is None else product
+    product = onednn.linear(a, b) if a.numel() * b.shape[0] >= onednn.SMALL_PRODUCT else None
+    return F.linear(a, b) if product is None else product
+
+
+def added_product(start: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    """beta · start + alpha · a · b."""
+    product = onednn.linear(a * alpha, b.T) if a.numel() * b.shape[1] >= onednn.SMALL_PRODUCT else None
+    return start.addmm(a, b, beta=beta, alpha=alpha) if product is None else product.add_(start, alpha=beta)
 
 
 def _transposed(matrix: Tensor) -> Tensor:

@@ -9,9 +9,11 @@ from functools import cached_property
 from itertools import tee
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from bisweep.methods import Objective, Point, dot
+from bisweep.tasks.cleaning.batch import Batch
 from bisweep.tasks.cleaning.features import Features
 
 LN2 = math.log(2)
@@ -28,15 +30,12 @@ class CrossEntropy(Objective):
         *,
         weighted: bool = False,
         ridge: float = 0.0,
-        chosen: Tensor | None = None,
     ) -> None:
         self.features = features
         self.labels = labels
         self.classes = classes
         self.weighted = weighted
         self.ridge = ridge
-        #: In a batch, the entries of v that belong to its rows.
-        self.chosen = chosen
         self.rows = len(labels)
         self._last_fit: Fit | None = None
 
@@ -51,14 +50,12 @@ class CrossEntropy(Objective):
 
     def batch(self, rows: Tensor) -> Objective:
         rows = rows.to(self.labels.device, non_blocking=True)
-        return CrossEntropy(
-            self.features.take(rows),
-            self.labels[rows],
-            self.classes,
-            weighted=self.weighted,
-            ridge=self.ridge,
-            chosen=rows if self.chosen is None else self.chosen[rows],
-        )
+        targets = self._targets.index_select(1, rows)
+        return Batch(self.features.take(rows), targets, rows if self.weighted else None, self.ridge)
+
+    @cached_property
+    def _targets(self) -> Tensor:
+        return F.one_hot(self.labels, self.classes).T.contiguous().to(self.features.dtype)
 
 
 class Fit:
@@ -139,7 +136,7 @@ class _Point(Point):
 
     @cached_property
     def grad_v(self) -> Tensor:
-        return self._onto_v(self._fit.losses) if self._objective.weighted else self._zero_in_v()
+        return self._fit.losses / self._objective.rows if self._objective.weighted else self._zero_in_v()
 
     @cached_property
     def grad_theta(self) -> Tensor:
@@ -153,7 +150,7 @@ class _Point(Point):
     def mixed(self, u: Tensor) -> Tensor:
         if not self._objective.weighted:
             return self._zero_in_v()
-        return self._onto_v(self._fit.loss_changes(self._shifts(u)))
+        return self._fit.loss_changes(self._shifts(u)) / self._objective.rows
 
     def _shifts(self, u: Tensor) -> Iterator[Tensor]:
         """H u and J u share these. Each block is made when first needed, so that it is used while cached."""
@@ -171,12 +168,7 @@ class _Point(Point):
         objective, theta = self._objective, self._fit.theta
         if not objective.weighted:
             return theta.new_full((1, 1, 1), 1 / objective.rows).expand(len(theta), 1, objective.rows)
-        weights = self._v if objective.chosen is None else self._v.index_select(1, objective.chosen)
-        return weights.unsqueeze(1) / objective.rows
-
-    def _onto_v(self, per_row: Tensor) -> Tensor:
-        chosen, mean = self._objective.chosen, per_row / self._objective.rows
-        return mean if chosen is None else torch.zeros_like(self._v).index_copy_(1, chosen, mean)
+        return self._v.unsqueeze(1) / objective.rows
 
     def _zero_in_v(self) -> Tensor:
         return self._v.new_zeros(()).expand_as(self._v)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Problem, Settings, Sizes, footprint_of
+from bisweep.methods.core.problem import Box
 from bisweep.tasks.base import Learner, Pack, Predictor, Scores
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.cache import checksum, data_folder
@@ -75,7 +76,7 @@ class CleaningTask(ConvexTask):
     def problem(self, seed: int, device: torch.device = CPU) -> Problem:
         prepared = self.prepared(seed, device)
         inner = prepared.loss("train", weighted=True, ridge=self.ridge)
-        return Problem(prepared.loss("validation1"), inner, project=lambda v: v.clamp(0, 1))
+        return Problem(prepared.loss("validation1"), inner, project=Box(0, 1))
 
     def learner(self, pack: Pack) -> Learner:
         if isinstance(pack.rows[0], ReferenceFit):

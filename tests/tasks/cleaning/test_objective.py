@@ -1,11 +1,15 @@
+import copy
 import gc
+import pickle
 import weakref
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from bisweep.methods import AutogradObjective
+from bisweep.methods import METHODS, AutogradObjective, StochasticMethod
+from bisweep.methods.core import scattered
+from bisweep.tasks import TASKS, Pack, onednn
 from bisweep.tasks.cleaning.features import BLOCK_ROWS, DenseFeatures, MixedFeatures, features_of
 from bisweep.tasks.cleaning.objective import CrossEntropy
 
@@ -66,7 +70,8 @@ FORMS = {
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("form", FORMS)
-def test_closed_forms_equal_autograd_in_full_and_in_batches(form, weighted):
+def test_closed_forms_equal_autograd_in_full_and_in_batches(form, weighted, monkeypatch):
+    monkeypatch.setattr(onednn, "SMALL_PRODUCT", 0 if weighted else 2**40)  # so that both kernels run
     build, kind, tolerance = FORMS[form]
     raw = build()
     closed, reference = objectives(raw, weighted)
@@ -123,3 +128,42 @@ def test_old_points_are_freed_without_the_garbage_collector():
         assert alive() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("momentum", [0.0, 0.9])
+@pytest.mark.parametrize(
+    "name", [name for name, kind in METHODS.items() if issubclass(kind, StochasticMethod)]
+)
+def test_touching_only_a_batchs_entries_of_v_changes_no_step(name, momentum, monkeypatch):
+    task = TASKS["cleaning-digits"]()
+    rows = [task.configure(name, {"momentum": momentum, "outer_lr": rate}) for rate in (0.01, 30.0)]
+
+    def saved_after_three_steps():
+        learner = task.learner(Pack(rows))
+        learner.state = learner.state.update(v=learner.state.v + 0.6 * (torch.arange(1000) % 2))  # infeasible
+        for _ in range(3):
+            learner.advance()
+        return learner.save(1)["tensors"]
+
+    expected = saved_after_three_steps()
+    monkeypatch.setattr(scattered, "LEAST_ENTRIES", 0)
+    found = saved_after_three_steps()
+    assert all(type(each) is torch.Tensor for each in found.values())
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_scattered_direction_is_an_ordinary_tensor_to_a_users_method():
+    full = torch.tensor([[0.0, 2.0, 0.0, -3.0]])
+    leaf = torch.ones(1, 4, requires_grad=True)
+    uses = [
+        lambda x: x + 1 - x * x,
+        lambda x: leaf - x,
+        lambda x: torch.cat([x, x]).sign(),
+        lambda x: torch.tensor(x.tolist()) + torch.from_numpy(x.numpy()),
+        lambda x: torch.autograd.grad(2 * leaf, leaf, x)[0],
+        lambda x: pickle.loads(pickle.dumps(x)),
+        lambda x: copy.deepcopy(x),
+    ]
+    for use in uses:
+        direction = scattered.Scattered(full.shape, torch.tensor([3, 1]), torch.tensor([[-3.0, 2.0]]))
+        assert torch.equal(use(direction), use(full))
