@@ -43,11 +43,15 @@ def lean_class(task: str, method: str) -> Any:
     )
 
 
+def lean_data(task: str, method: str) -> tuple[Any, ...]:
+    return () if lean_class(task, method) is LeanNewsgroupsBome else (load(TASKS[task]()),)
+
+
 class Trial(tune.Trainable):
     def setup(self, config: dict[str, Any], task: str, method: str, steps: int) -> None:  # type: ignore[override]
         torch.set_num_threads(1)
         self.kind, self.steps = lean_class(task, method), steps
-        self.data = () if self.kind is LeanNewsgroupsBome else (load(TASKS[task]()),)
+        self.data = lean_data(task, method)
         self.reset_config(config)
 
     def reset_config(self, config: dict[str, Any]) -> bool:

@@ -2,8 +2,8 @@
 
     python benchmarks/sweeps.py cleaning-mnist bome --steps 300
 
-Both sides stop at the winner. The side `pruned-and-tested` goes on to run it again, score it on test and
-log its model; `one-core` is the unpruned sweep held to one core.
+All sides stop at the winner. `lean` runs no Tune at all: it times a few steps of each configuration by hand,
+and spreads the grid over the cores, with nothing charged for starting, scoring or tracking.
 """
 
 import argparse
@@ -16,11 +16,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import torch
 
+from bisweep.allocator import keep_freed_memory
 from bisweep.orchestrator import run
+from bisweep.orchestrator.training.machine import usable_cores
 
-USUAL_SIDES = ("pruned", "unpruned", "plain", "plain-asha")
-SIDES = (*USUAL_SIDES, "pruned-and-tested", "one-core")
+SIDES = ("pruned", "unpruned", "lean", "plain", "plain-asha")
+TIMED_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -66,18 +69,28 @@ def time_plain(task: str, method: str, steps: int, side: str, folder: Path) -> T
     return Timing(seconds, peak, **json.loads((folder / "winner.json").read_text()))
 
 
+def lean_seconds(task: str, method: str, steps: int) -> float:
+    from plain_tune import grid, lean_class, lean_data
+
+    torch.set_num_threads(1)
+    keep_freed_memory()
+    data, total = lean_data(task, method), 0.0
+    for settings in grid(task, method):
+        learner = lean_class(task, method)(*data, **settings)
+        began = time.process_time()
+        for _ in range(TIMED_STEPS):
+            learner.step()
+        total += (time.process_time() - began) * steps / TIMED_STEPS
+    return total / usable_cores()
+
+
 def time_bisweep(task: str, method: str, steps: int, side: str, folder: Path) -> Timing:
-    this = psutil.Process()
-    cores, seeds = this.cpu_affinity(), int(side == "pruned-and-tested")
-    workers = 1 if side == "one-core" else len(cores)
-    command = ["-m", "bisweep.orchestrator", "sweep", task, "--methods", method, "--space", "quick"]
-    command += ["--steps", str(steps), "--seeds", str(seeds), "--no-controls", "--workers", str(workers)]
-    this.cpu_affinity(cores[:workers])  # inherited by the sweep, and by Ray's own processes
-    seconds, peak = timed([*command, "--prune" if side.startswith("pruned") else "--no-prune"], folder)
-    this.cpu_affinity(cores)
+    command = ["-m", "bisweep", "sweep", task, "--methods", method, "--space", "quick", "--steps", str(steps)]
+    command += ["--seeds", "0", "--no-controls", "--prune" if side == "pruned" else "--no-prune"]
+    seconds, peak = timed(command, folder)
     result = json.loads((folder / "result.json").read_text())
     winner = result["winners"][method]
-    share = result["training_seconds"] / (workers * seconds)
+    share = result["training_seconds"] / (usable_cores() * seconds)
     return Timing(seconds, peak, winner["metrics"][result["criterion"]], winner["settings"], share)
 
 
@@ -86,25 +99,33 @@ def main() -> None:
     parser.add_argument("task")
     parser.add_argument("method", choices=("bome", "aid_cg"))
     parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=USUAL_SIDES)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     arguments = parser.parse_args()
     run(arguments.task, arguments.method, steps=1)  # fills the data cache, for both sides
 
-    timings: dict[str, Timing] = {}
+    seconds: dict[str, float] = {}
+    grid = (arguments.task, arguments.method, arguments.steps)
     with tempfile.TemporaryDirectory() as scratch:
         for side in arguments.sides:
-            measure = time_plain if side.startswith("plain") else time_bisweep
-            found = timings[side] = measure(
-                arguments.task, arguments.method, arguments.steps, side, Path(scratch) / side
+            if side == "lean":
+                seconds[side] = lean_seconds(*grid)
+                print(f"lean: {seconds[side]:.1f} s")
+                continue
+            found = (time_plain if side.startswith("plain") else time_bisweep)(
+                *grid, side, Path(scratch) / side
             )
+            seconds[side] = found.seconds
             arithmetic = f", {found.arithmetic:.0%} arithmetic" if found.arithmetic else ""
             print(f"{side}: {found.seconds:.1f} s, {found.peak_bytes / 2**30:.1f} GiB{arithmetic}")
             print(f"  winner {found.criterion:.5f} at {found.settings}", flush=True)
-    pairs = [("plain", "pruned"), ("plain", "unpruned"), ("plain-asha", "pruned"), ("one-core", "unpruned")]
-    pairs.append(("plain", "pruned-and-tested"))
-    for slow, quick in pairs:
-        if slow in timings and quick in timings:
-            print(f"{slow} / {quick}: {timings[slow].seconds / timings[quick].seconds:.2f}")
+    for slow, quick in [
+        ("lean", "unpruned"),
+        ("lean", "pruned"),
+        ("plain", "unpruned"),
+        ("plain-asha", "pruned"),
+    ]:
+        if slow in seconds and quick in seconds:
+            print(f"{slow} / {quick}: {seconds[slow] / seconds[quick]:.2f}")
 
 
 if __name__ == "__main__":

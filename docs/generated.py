@@ -3,11 +3,14 @@
 import argparse
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from importlib import import_module
 from typing import Any
 
 from bisweep.methods import METHODS, Settings
+from bisweep.orchestrator import sweep
 from bisweep.orchestrator.cli.parser import parser
+from bisweep.orchestrator.planning.options import Options
 from bisweep.settings import Spec
 from bisweep.tasks import TASKS
 
@@ -49,6 +52,10 @@ def _accepted(spec: Spec) -> str:
 
 def _settings(name: str, kind: type[Settings]) -> Iterator[str]:
     yield f"## {name}\n\n{kind.summary()}"
+    yield from _specs(kind)
+
+
+def _specs(kind: type[Settings]) -> Iterator[str]:
     if specs := kind.specs().values():
         rows = ((f"`{spec.name}`", spec.default, _accepted(spec), spec.doc) for spec in specs)
         yield table(("Setting", "Default", "Accepts", "Meaning"), rows)
@@ -80,6 +87,16 @@ def python() -> Iterator[str]:
             if getattr(member, "__name__", None) == name:  # registries and type aliases have no page
                 kind = "class" if isinstance(member, type) else "function"
                 yield f"```{{eval-rst}}\n.. auto{kind}:: {module.__name__}.{name}\n```"
+                yield from _keywords(member)
+
+
+def _keywords(member: Any) -> Iterator[str]:
+    """The fields that declare their own meaning."""
+    if member is sweep:
+        rows = ((f"`{each.name}`", each.metadata["about"]) for each in fields(Options) if each.metadata)
+        yield table(("Keyword", "Meaning"), rows)
+    elif isinstance(member, type) and issubclass(member, Settings):
+        yield from _specs(member)
 
 
 def fill(app: Any, page: str, source: list[str]) -> None:

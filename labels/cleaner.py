@@ -35,7 +35,9 @@ class Findings:
     suggested_label: np.ndarray
     #: By given label: `rows`, `flagged`, and `wrong_share`, the estimated share of wrong labels.
     by_class: pd.DataFrame
+    #: How each column was used.
     columns: Sequence[Column]
+    #: Warnings about the table and the estimate.
     notes: Sequence[str]
     #: None: no sweep is run.
     sweep: dict[str, Any] | None = None

@@ -25,7 +25,7 @@ from bisweep.tasks import TASKS
 def compare(tasks: str | Sequence[str], options: Options) -> dict[str, Any]:
     """Tune every method alike on each task, rank the methods, and write the report; or resume doing so.
 
-    The result is what `bisweep compare --json` prints. The keywords are the fields of `Options`.
+    The result is what `bisweep compare --json` prints. The keywords are those of `sweep`.
 
     Args:
         tasks: Names in `TASKS`, as a list or with commas between them.

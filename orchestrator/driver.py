@@ -50,7 +50,8 @@ from bisweep.tasks import Task
 def sweep(task: str, options: Options) -> dict[str, Any]:
     """Search, select on validation 2, and score the winners on test; or resume doing so.
 
-    The result is what `bisweep sweep --json` prints. The keywords are the fields of `Options`.
+    The result is what `bisweep sweep --json` prints. The keywords are the command's flags, and
+    `sampler`, `pruner` and `callbacks`.
 
     Args:
         task: A name in `TASKS`.

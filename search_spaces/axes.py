@@ -23,9 +23,11 @@ class Choices:
     values: tuple[Value, ...]
 
     def fitted(self, spec: Spec) -> "Choices":
+        """This axis, checked against the setting's `spec`."""
         return Choices(tuple(dict.fromkeys(spec.check(value) for value in self.values)))
 
     def written(self) -> Any:
+        """Its form in a TOML file."""
         return list(self.values)
 
 
@@ -42,9 +44,11 @@ class Range:
     widen: bool = False
 
     def fitted(self, spec: Spec) -> "Range":
+        """This axis, checked against the setting's `spec`."""
         return replace(self, low=spec.check(self.low), high=spec.check(self.high))  # type: ignore[arg-type]
 
     def spaced(self, spec: Spec) -> Choices:
+        """The range as `points` values of the setting that `spec` declares."""
         if self.points is None:
             raise UsageError("a grid needs `points` in a range; or search it with --search tpe or random")
         values = [self.at(index / (self.points - 1)) for index in range(self.points)]
@@ -53,6 +57,7 @@ class Range:
         )
 
     def written(self) -> Any:
+        """Its form in a TOML file."""
         return {key: value for key, value in asdict(self).items() if value or key not in ("points", "widen")}
 
     def place(self, value: float) -> float:
@@ -75,11 +80,13 @@ class Multiple:
     values: tuple[float, ...]
 
     def fitted(self, spec: Spec) -> "Multiple":
+        """This axis, checked against the setting's `spec`."""
         if spec.kind not in (int, float):
             raise UsageError(f"{spec.name} is not a number, so it cannot be a multiple")
         return self
 
     def written(self) -> Any:
+        """Its form in a TOML file."""
         return {"of": self.of, "times": list(self.values)}
 
 

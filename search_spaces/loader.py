@@ -34,7 +34,7 @@ def built_in_spaces(task: type[Task]) -> dict[str, Path]:
 
 
 def load_space(task: type[Task], name_or_path: str | Path) -> Space:
-    """The built-in space of this name for `task`, or else the TOML file at this path."""
+    """The built-in space for `task` that `name_or_path` names, or else the TOML file there."""
     known = built_in_spaces(task)
     if str(name_or_path) in known:
         return _read(task, known[str(name_or_path)])

@@ -72,11 +72,13 @@ class Space:
         )
 
     def with_axis(self, method: str, name: str, entry: Entry) -> "Space":
+        """A copy in which this `method` searches the setting `name` as `entry` says."""
         return replace(
             self, by_method={**self.by_method, method: {**self.by_method.get(method, {}), name: entry}}
         )
 
     def entries(self, method: str, defaults: Settings) -> dict[str, Entry]:
+        """The axes that apply to this `method`, whose settings are `defaults`."""
         specs = defaults.specs()
         shared = {
             name: entry for name, entry in self.shared.items() if name in specs and _applies(entry, specs)
@@ -84,6 +86,7 @@ class Space:
         return shared | dict(self.by_method.get(method, {}))
 
     def needs_sampling(self, method: str, defaults: Settings) -> bool:
+        """Whether this `method`'s axes cannot be listed as a grid."""
         axes = (entry.axis for entry in self.entries(method, defaults).values())
         return bool(self.auto) or any(isinstance(axis, Range) and axis.points is None for axis in axes)
 

@@ -27,11 +27,13 @@ class DataError(UsageError):
 class Pack:
     """Configurations of one method (or one control) that differ only in their float settings."""
 
+    #: One configuration each. They all train with this `seed`, on this `device`.
     rows: Sequence[Settings]
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     #: True after selection, for winners and controls.
     final: bool = False
+    #: True for the control that holds v at its start.
     frozen_v: bool = False
 
 
@@ -76,7 +78,7 @@ class Learner(ABC):
 
 @dataclass(frozen=True)
 class Predictor:
-    """A trained model that takes raw inputs, with two or more example rows."""
+    """A trained `module` that takes raw inputs, with two or more example rows."""
 
     module: torch.nn.Module
     #: What the module is called with.
@@ -92,6 +94,7 @@ class Preflight:
 
     #: Why a method cannot run on the task, by the method's name.
     refused: Mapping[str, str] = field(default_factory=dict)
+    #: They stay with the sweep's results.
     warnings: Sequence[str] = ()
 
 
@@ -134,6 +137,7 @@ class Task(Settings, ABC):
 
     @classmethod
     def method(cls, name: str) -> type[Settings]:
+        """The class of the method `name`."""
         if name not in cls.methods():
             raise UnknownName("method", name, cls.methods())
         return cls.methods()[name]
@@ -173,7 +177,8 @@ class Task(Settings, ABC):
         return Preflight() if type(self).__module__.startswith("bisweep.") else try_out(self, methods)
 
     @abstractmethod
-    def learner(self, pack: Pack) -> Learner: ...
+    def learner(self, pack: Pack) -> Learner:
+        """The `pack` at the start of its training, with train and validation 1."""
 
     @abstractmethod
     def validate(self, learner: Any) -> Scores:

@@ -15,7 +15,7 @@ RECORDED_ROWS = 1024
 
 
 class BilevelLearner(Learner):
-    """Runs the pack's method on `problem` from one starting point, given on the pack's device."""
+    """Runs the pack's method on `problem` from `v0` and `theta0`, which are on the `pack`'s device."""
 
     def __init__(self, pack: Pack, problem: Problem, v0: Tensor, theta0: Tensor) -> None:
         super().__init__(pack)

@@ -23,6 +23,7 @@ class ConvexTask(Task):
     hypergradient_norm: bool = setting(False, "also score final runs by the true ‖∇Φ(v)‖², by an exact solve")
 
     def hypergradient_scores(self, learner: Any) -> Scores:
+        """‖∇Φ‖² at the `learner`'s v, if it is a final run and the task's setting asks for that."""
         if not (self.hypergradient_norm and learner.pack.final and isinstance(learner, BilevelLearner)):
             return {}
         state = learner.state

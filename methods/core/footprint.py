@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Sizes:
-    """A problem's data rows, and the entries of its variables."""
+    """The data rows of g (`inner_rows`) and of f (`outer_rows`), and the entries of `v` and of `theta`."""
 
     inner_rows: int
     outer_rows: int

@@ -24,6 +24,7 @@ class Meter:
         return self.gradient + self.hessian + self.mixed
 
     def watch(self, problem: Problem) -> Problem:
+        """The `problem` with its calls counted here."""
         return replace(problem, outer=_Metered(problem.outer, self), inner=_Metered(problem.inner, self))
 
 

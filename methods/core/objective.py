@@ -43,7 +43,8 @@ class Objective(ABC):
     rows: int = 1
 
     @abstractmethod
-    def at(self, v: Tensor, theta: Tensor) -> Point: ...
+    def at(self, v: Tensor, theta: Tensor) -> Point:
+        """The objective at this `v` and `theta`. Nothing is computed until it is read."""
 
     def batch(self, rows: Tensor) -> "Objective":
         """The unbiased estimate from the data rows with these distinct indices (a CPU tensor).

@@ -94,4 +94,5 @@ class Problem:
         return box(v).index_copy_(1, step.columns, touched)
 
     def with_v_frozen(self, v: Tensor) -> "Problem":
+        """This problem with v held at `v`, whatever a method does."""
         return replace(self, project=lambda moved: v.expand_as(moved), _with_shapes=None)

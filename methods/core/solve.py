@@ -18,7 +18,7 @@ from bisweep.settings import Spec
 
 @dataclass(frozen=True)
 class Result:
-    """Where `solve` has got to."""
+    """Where `solve` has got to: `v` and `theta` after so many `steps` and `oracle_calls`."""
 
     #: Each is a tensor or a dictionary of tensors, as its start was.
     v: Any

@@ -39,6 +39,7 @@ class State:
         return self._with(log=figures)
 
     def with_progress(self, progress: float) -> "State":
+        """A copy with this `progress`."""
         return self._with(progress=progress)
 
     def generator(self) -> torch.Generator:
@@ -50,6 +51,7 @@ class State:
         return ~(self.v.isfinite().all(dim=1) & self.theta.isfinite().all(dim=1))
 
     def save(self, row: int) -> dict[str, Any]:
+        """One `row` on the CPU, as `load` takes it."""
         tensors = {"v": self.v, "theta": self.theta, **self.memory}
         # Copied, because saving a view would write the whole pack.
         saved = {name: tensor[row].to("cpu", copy=True) for name, tensor in tensors.items()}

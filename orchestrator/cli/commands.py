@@ -135,6 +135,23 @@ def run_comparison(arguments: Namespace) -> int:
     return max(map(_exit_status, result["tasks"].values()))
 
 
+def run_leaderboard(arguments: Namespace) -> int:
+    from bisweep.orchestrator.leaderboard.board import leaderboard
+
+    given = {each.name: getattr(arguments, each.name) for each in fields(Options) if each.name in arguments}
+    options = Options(**given | {"command": arguments.command_line})
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    result = leaderboard(options, arguments.tasks, arguments.scale, not arguments.stored)
+    errors = make_console(stderr=True)
+    print_verdict(result["verdict"], errors if arguments.json else make_console())
+    for summary in result["tasks"].values():
+        print_problems(summary, errors)
+    errors.print(f"\nThe report is {result['report']}")
+    if arguments.json:
+        _print_json(result)
+    return max(map(_exit_status, result["tasks"].values()), default=0)
+
+
 def _exit_status(summary: dict[str, Any]) -> int:
     return int(bool(summary["failures"]) or not any(summary["winners"].values()))
 
@@ -187,6 +204,7 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "fetch": fetch_data,
     "sweep": run_sweep,
     "compare": run_comparison,
+    "leaderboard": run_leaderboard,
     "report": write_report,
     "ui": serve_ui,
 }

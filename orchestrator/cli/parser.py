@@ -15,6 +15,8 @@ from bisweep.labels import command as clean
 from bisweep.orchestrator.planning.options import Options, names_in
 
 INTERRUPTED = 130
+_RESUMABLE = ("sweep", "compare", "leaderboard")
+_WHERE_TO_RUN = ("out", "tracking_uri", "address", "storage", "device", "workers", "threads", "gpus")
 
 
 def program() -> NoReturn:
@@ -30,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     arguments = parser().parse_args(argv)
     arguments.command_line = shlex.join(["bisweep", *argv])
-    resume = " Run the same command again to go on." if arguments.command in ("sweep", "compare") else ""
+    resume = " Run the same command again to go on." if arguments.command in _RESUMABLE else ""
     try:
         from bisweep.orchestrator.cli.commands import COMMANDS
 
@@ -60,16 +62,30 @@ def parser() -> argparse.ArgumentParser:
         ("sweep", "TASK", "search, select on validation 2, and score the winners on test"),
     ):
         searching = command(name, summary)
-        searching.add_argument("task", metavar=subject)
+        searching.add_argument("task", metavar=subject, help="as `bisweep list` names it")
         searching.add_argument(
             "--dry-run", action="store_true", help="print the configurations and an estimate, and stop"
         )
         _add_options(searching, [each.name for each in fields(Options)])
 
+    board = command("leaderboard", "repeat the stored comparisons, or set your own methods beside them")
+    board.add_argument("--tasks", type=names_in, metavar="A,B", help="default: all that are stored")
+    board.add_argument(
+        "--methods",
+        type=names_in,
+        metavar="A,B",
+        help="run only these, and report them beside the stored ones",
+    )
+    board.add_argument(
+        "--scale", type=int, default=1, metavar="N", help="N times the trials, each with N times the passes"
+    )
+    board.add_argument("--stored", action="store_true", help="run nothing, and report the stored results")
+    _add_options(board, ("seeds", "plugins", *_WHERE_TO_RUN))
+
     run = command("run", "run one configuration in this process")
-    run.add_argument("task", metavar="TASK")
-    run.add_argument("method", metavar="METHOD")
-    run.add_argument("--seed", type=int, default=0, metavar="S")
+    run.add_argument("task", metavar="TASK", help="as `bisweep list` names it")
+    run.add_argument("method", metavar="METHOD", help="likewise")
+    run.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
     _add_options(run, ("settings", "steps", "cost", "device", "plugins"))
 
     _add_options(
@@ -77,7 +93,7 @@ def parser() -> argparse.ArgumentParser:
     )
 
     fetch = command("fetch", "download tasks' data, for a machine with no internet")
-    fetch.add_argument("task", metavar="TASK[,TASK…]")
+    fetch.add_argument("task", metavar="TASK[,TASK…]", help="as `bisweep list` names them")
     _add_options(fetch, ("settings", "plugins"))
 
     report = command("report", "write DIR/report/: a verdict, figures and tables")

@@ -12,6 +12,7 @@ from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.record.trial import FROZEN_PREFIX
 from bisweep.orchestrator.report.contender import Contender
 from bisweep.orchestrator.search.selection import leaders
+from bisweep.search_spaces.method_space import show
 from bisweep.tasks.display import COMMON_SCORES, bare
 
 
@@ -164,9 +165,18 @@ def contests(
             raise UnknownName("method of this report", name, known)
     chosen = [kin for kin in by_task.values() if methods is None or _names(kin) & {*methods}]
     found = [Contest(kin, methods, metric) for kin in chosen]
-    tasks, folders = Counter(each.name for each in found), _folder_names(sweeps)
+    folders = _folder_names(sweeps)
     for each in found:
-        each.name += f" ({folders[each.sweeps[0]]})" * (tasks[each.name] > 1)
+        twins = [other.outline.task_settings for other in found if other.outline.task == each.outline.task]
+        own = each.outline.task_settings
+        differing = [
+            f"{key}={show(value)}" for key, value in own.items() if any(t.get(key) != value for t in twins)
+        ]
+        by_settings = twins.count(own) == 1 and all(
+            not isinstance(v, str) or len(v) < 20 for v in own.values()
+        )
+        label = ", ".join(differing) if differing and by_settings else folders[each.sweeps[0]]
+        each.name += f" ({label})" * (len(twins) > 1)
     return found
 
 

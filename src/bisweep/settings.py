@@ -148,6 +148,7 @@ class Settings:
 
     @classmethod
     def spec(cls, name: str) -> Spec:
+        """The declaration of the setting `name`."""
         specs = cls.specs()
         if name not in specs:
             raise UnknownName(f"{cls.name or cls.__name__} setting", name, specs)
@@ -166,6 +167,7 @@ class Settings:
 
     @classmethod
     def summary(cls) -> str:
+        """The first line of the class's docstring."""
         return (cls.__doc__ or "").strip().partition("\n")[0]
 
     def values(self) -> dict[str, Value]:

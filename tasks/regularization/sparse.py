@@ -20,7 +20,8 @@ class Csr:
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> Self:
-        matrix = matrix.tocsr().sorted_indices()
+        matrix = matrix.tocsr()
+        matrix.sort_indices()
         offsets, columns = (torch.from_numpy(part).int() for part in (matrix.indptr, matrix.indices))
         return cls(offsets, columns, torch.from_numpy(matrix.data), int(matrix.shape[1]))
 
@@ -64,8 +65,12 @@ class SparseRows:
     @cached_property
     def transposed(self) -> Csr:
         """Xᵀ in rows of its own: gathering along them is many times quicker than scattering along X's."""
-        return (self._host_transposed or Csr.from_scipy(self._host_x.to_scipy().T)).to(self.device)
+        return (self._host_transposed or Csr.from_scipy(self._as_scipy.T)).to(self.device)
 
     def batch(self, rows: Tensor) -> "SparseRows":
-        x = Csr.from_scipy(self._host_x.to_scipy()[rows.numpy()])
+        x = Csr.from_scipy(self._as_scipy[rows.numpy()])
         return SparseRows(x, self._host_labels[rows], self.device)
+
+    @cached_property
+    def _as_scipy(self) -> Any:
+        return self._host_x.to_scipy()

@@ -1,0 +1,73 @@
+import lzma
+from pathlib import Path
+
+import pytest
+
+from bisweep.orchestrator import Results, sweep
+from bisweep.orchestrator.leaderboard import archive, board
+
+PLUGIN = Path(__file__).parents[2] / "examples" / "new_method.py"
+
+
+@pytest.fixture
+def stored(trained, unrendered, monkeypatch, tmp_path):
+    """A board of one small result, whose task has a setting that is not its default."""
+    settings = {"task.start": "left"}
+    asked = {"methods": "bome", "space": "auto", "cost": 30, "trials": 2, "seeds": 2, "settings": settings}
+    result = sweep("toy-coreset", out="first", **asked)
+    monkeypatch.setattr(board, "STORED", tmp_path / "board")
+    archive.pack(Path("first"), board.STORED / "toy.json.xz")
+    trained.clear()
+    return result
+
+
+def test_a_users_method_runs_alone_on_the_stored_budget_and_is_ranked_beside_the_rest(
+    stored, trained, command
+):
+    found = command("leaderboard", "--methods", "darts", "--plugin", PLUGIN, "--out", "mine", "--json").json
+    assert {run.method for job in trained for run in job.runs} == {"darts"}
+    assert {each["method"] for each in found["ranking"]} == {"darts", "bome"}
+    assert "not a like-for-like" not in found["verdict"]
+    theirs, mine = Results("mine/stored/toy"), Results(found["tasks"]["toy"]["out"])
+    assert mine.outline.task_settings == theirs.outline.task_settings
+    assert theirs.summary()["trials"] == stored["trials"]
+    assert theirs.curves(theirs.finals("bome")) == (first := Results("first")).curves(first.finals("bome"))
+    assert archive.outline_of(Path("mine/results/toy.json.xz")) == mine.outline
+
+
+def test_it_repeats_the_stored_result_or_scales_it_or_only_reports_it(stored, trained, command):
+    assert command("leaderboard", "--stored", "--json").json["ranking"][0]["method"] == "bome"
+    assert trained == []
+    again = command("leaderboard", "--json").json["tasks"]["toy"]
+    assert again["winners"]["bome"]["test"] == stored["winners"]["bome"]["test"]
+    larger = Results(command("leaderboard", "--scale", 2, "--seeds", 0, "--json").json["tasks"]["toy"]["out"])
+    assert (len(larger.trials), larger.outline.budget.amount) == (4, 60)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--tasks quadratik", "quadratik"),
+        ("--tasks ,", "no task"),
+        ("--methods bomb", "bomb"),
+        ("--scale 0", "scale"),
+        ("--stored --methods bome", "runs nothing"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(command, tmp_path, flags, cause):
+    assert cause in command("leaderboard", *flags.split(), "--out", tmp_path / "out", expect=2).stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", board.entries())
+def test_each_stored_result_is_of_todays_task_and_names_no_machine(name, needs_data, tmp_path):
+    path = board.entries()[name]
+    assert b'"/' not in lzma.decompress(path.read_bytes())
+    results = Results(archive.unpack(path, tmp_path))
+    outline = results.outline
+    (plan,) = board.plans_of(outline.task, board._like(outline, board.Options(), 1)).values()
+    assert needs_data(plan.task).prepare() == results.manifest.data_checksum
+    assert plan.outline.task_settings == outline.task_settings
+    assert {name: group.axes for name, group in plan.outline.groups.items()} == {
+        name: group.axes for name, group in outline.groups.items()
+    }
