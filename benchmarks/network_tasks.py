@@ -14,9 +14,11 @@ from bisweep.allocator import keep_freed_memory
 from bisweep.methods import Settings
 from bisweep.tasks import TASKS, Learner, Pack, Task
 
-OMNIGLOT = {"width": 32, "episodes": 4000, "val2_episodes": 200, "test_episodes": 1000}
-OMNIGLOT_WINNER = {"inner_lr": 4.0, "outer_lr": 0.01}
+OMNIGLOT = {"width": 32, "episodes": 10000, "val2_episodes": 200, "test_episodes": 1000}
+#: ITD's settings, as they won the comparison at the small size.
+OMNIGLOT_WINNER = {"inner_lr": 2.24, "outer_lr": 0.0035}
 LORA = {"model": "distilbert/distilgpt2", "scored_windows": 96}
+LORA_SETTINGS = {"batch_size": 12, "inner_lr": 0.003}
 
 
 def trained(task: Task, method: Settings, steps: int) -> Learner:
@@ -35,7 +37,7 @@ def show(label: str, task: Task, learner: Learner) -> None:
     print(f"{label}: " + ", ".join(f"{name} {float(each):.4f}" for name, each in scores.items()), flush=True)
 
 
-def omniglot(steps: int = 12000) -> None:
+def omniglot(steps: int = 8000) -> None:
     """One v is scored with new heads of one shot, and of five."""
     tasks = {shots: TASKS["fewshot-omniglot"].create(OMNIGLOT | {"shots": shots}) for shots in (1, 5)}
     method = tasks[1].configure("itd", OMNIGLOT_WINNER)
@@ -48,8 +50,9 @@ def omniglot(steps: int = 12000) -> None:
 
 def lora(steps: int = 40) -> None:
     task = TASKS["reweighting-lm"].create(LORA)
-    for label, settings in (("learned", {}), ("uniform", {"outer_lr": 0.0})):
-        show(label, task, trained(task, task.configure("scalebio", {"batch_size": 12} | settings), steps))
+    for label, outer_lr in (("learned", 0.2), ("uniform", 0.0)):
+        method = task.configure("scalebio", LORA_SETTINGS | {"outer_lr": outer_lr})
+        show(label, task, trained(task, method, steps))
 
 
 def main() -> None:

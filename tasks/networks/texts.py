@@ -70,10 +70,16 @@ def _records(path: Path, text: str, field: str) -> Iterator[str]:
             raise UsageError(
                 f"line {number} of {path} is not JSON. Put one whole record on each line."
             ) from None
-        if not isinstance(record, dict) or not isinstance(record.get(field), str):
-            found = f" It has: {', '.join(record)[:200]}." if isinstance(record, dict) else ""
+        if not isinstance(record, dict):
+            raise UsageError(f"line {number} of {path} is no JSON object. Put one record on each line.")
+        if field not in record:
             raise UsageError(
-                f"line {number} of {path} has no text under {field!r}.{found} Name the field with task.field."
+                f"line {number} of {path} has no {field!r}. It has: {', '.join(record)[:200]}. "
+                "Name the field with task.field."
+            )
+        if not isinstance(record[field], str):
+            raise UsageError(
+                f"line {number} of {path} has {json.dumps(record[field])[:40]} under {field!r}, and not text"
             )
         # JSON can hold half of a character, as when a scraper has cut an emoji in two.
         yield record[field].encode(errors="replace").decode()

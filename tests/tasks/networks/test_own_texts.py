@@ -46,6 +46,8 @@ def test_files_as_people_save_them_read_alike(tmp_path, name, contents, encoding
         ("old.txt", "Café.".encode("cp1252"), "task.encoding"),
         ("cut.jsonl", b'{"text": "a"}\n{"text": "b', "line 2 .* not JSON"),
         ("other.jsonl", b'{"body": "a"}', "It has: body"),
+        ("null.jsonl", b'{"text": null}', "has null under 'text'"),
+        ("list.json", b'[{"text": "a"}]', "no JSON object"),
         ("target.txt", None, "named twice"),
     ],
 )
@@ -65,9 +67,8 @@ def flags(*more):
 @pytest.mark.slow
 def test_a_comparison_writes_each_files_weight(folder, command, trained, unrendered):
     small = ["--methods=sama", "--trials=1", "--seeds=1", "--no-controls", "--out=mixture"]
-    metrics = command("compare", "reweighting-lm", *small, *flags()).json["tasks"]["reweighting-lm"][
-        "winners"
-    ]["sama"]["metrics"]
+    found = command("compare", "reweighting-lm", *small, *flags()).json["tasks"]["reweighting-lm"]
+    metrics = found["winners"]["sama"]["metrics"]
     with (folder / "mixture/report/tables/weights.csv").open() as file:
         written = {row["source"]: float(row["sama mean"]) for row in csv.DictReader(file)}
     assert written == pytest.approx({name: metrics[f"weight_{name}"] for name in NAMES})
