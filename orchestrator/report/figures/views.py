@@ -149,7 +149,8 @@ def _lines(task: Contest, view: Lines) -> Iterator[Picture]:
     for axes, winner in zip(canvas.panels, winners, strict=True):
         for run in winner.finished[: None if view.joined else 1]:
             for index, (name, (x, y)) in enumerate(run.details[view.detail].items()):
-                look = _nth_look(index) | ({} if view.joined else {"linestyle": "none", "marker": "."})
+                look = _nth_look(index)
+                look |= {} if view.joined else {"linestyle": "none", "marker": "."}
                 axes.plot(x, y, **look, markersize=1.5)
                 if name:
                     canvas.explain(name, look | {"markersize": 7})

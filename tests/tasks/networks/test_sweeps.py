@@ -8,13 +8,15 @@ NETWORKS = [name for name, task in TASKS.items() if ".networks." in task.__modul
 
 
 @pytest.mark.slow
-def test_its_report_has_its_own_figure(each_task, trained, unrendered, monkeypatch, tmp_path):
-    monkeypatch.setattr(type(each_task), "predictor", lambda *_: None)  # slow, and tested on its own
-    (name,) = (name for name in NETWORKS if TASKS[name] is type(each_task))
-    settings = {f"task.{key}": value for key, value in each_task.values().items()}
-    sweep(name, methods=["soba"], space="auto", steps=1, trials=1, seeds=1, settings=settings, out="swept")
+@pytest.mark.parametrize(
+    ("name", "figure"), [("weightnet-fashion", "weights"), ("distillation-mnist", "distilled_soba")]
+)
+def test_its_report_has_its_own_figure(name, figure, tiny, trained, unrendered, monkeypatch, tmp_path):
+    monkeypatch.setattr(TASKS[name], "predictor", lambda *_: None)  # slow, and tested on its own
+    settings = {f"task.{key}": value for key, value in tiny(name).values().items()}
+    sweep(name, methods=["soba"], space="quick", steps=1, trials=1, seeds=1, settings=settings, out="swept")
     write("swept")
-    assert list(tmp_path.glob(f"swept/report/figures/{each_task.display.views[0].name}*.png"))
+    assert (tmp_path / f"swept/report/figures/{figure}.png").exists()
 
 
 @pytest.mark.endurance
