@@ -59,7 +59,7 @@ bisweep() {
     ui*) return ;;
     *continual-*) set -- "$@" --set task.tasks=2 --set task.validation_tasks=1 ;;&
     sweep*20news* | sweep\\ cleaning-mnist*) set -- "$@" --no-controls ;;&
-    run\\ continual-*) ;;
+    run\\ continual-* | leaderboard*) ;;
     run*) set -- "$@" --steps 3 ;;
     sweep*--cost* | compare*) set -- "$@" --cost 20 --trials 2 --seeds 1 --workers 1 ;;
     sweep*) set -- "$@" --steps 3 --trials 2 --seeds 1 --workers 1 ;;
@@ -101,8 +101,8 @@ DATA_NEEDED = {
 RUN_ELSEWHERE = {"README.md", "cluster.md", "slurm.md", "performance.md", "contributing.md"}
 #: And those of tests/tasks/networks.
 RUN_ELSEWHERE |= {"networks.md", "text-mixtures.md"}
-#: It trains eight methods on MNIST.
-MARKS = {"results.md": pytest.mark.endurance}
+#: One trains eight methods on MNIST, and the other reports on 27.
+MARKS = dict.fromkeys(["results.md", "leaderboard.md"], pytest.mark.endurance)
 
 
 @pytest.mark.parametrize(
@@ -154,3 +154,10 @@ def test_each_sweep_of_the_reproduction_makes_a_plan_and_has_its_own_report(expe
     assert len({sweep.out for sweep in sweeps}) == len(sweeps) > 0
     for sweep in sweeps:
         assert make_plan(sweep.task, Options(**sweep_options(sweep))).configurations() > 0
+
+
+def test_the_leaderboards_tables_are_those_of_the_stored_results(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(CHECKOUT / "docs")
+    tables = runpy.run_path(str(CHECKOUT / "docs/leaderboard_tables.py"))
+    page = tables["PAGE"].read_text()
+    assert "| 1 | **" in page and tables["filled"](page, tables["load"](tmp_path)) == page

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from bisweep.orchestrator.planning.plan import Plan
+from bisweep.orchestrator.record.trial import FROZEN_PREFIX
 from bisweep.search_spaces.method_space import show
 
 ERRORS_SHOWN = 3
@@ -73,7 +74,7 @@ def print_summary(summary: Mapping[str, Any], console: Console, order: Sequence[
                 name, *_cells(winner, summary["criterion"], scores), _chosen(winner, summary["trials"], name)
             )
     table.add_section()
-    for name, control in summary["controls"].items():
+    for name, control in sorted(summary["controls"].items(), key=lambda each: FROZEN_PREFIX not in each[0]):
         table.add_row(name, *_cells(control, summary["criterion"], scores), "(control)")
     console.print(table, soft_wrap=False)
     statuses = Counter(trial["status"] for trial in summary["trials"])
