@@ -62,7 +62,9 @@ def tasks(board: Board) -> Iterator[str]:
             leads = each is standings[0] or each.name in standings[0].tied_with
             frozen = task.frozen.get(each.name)
             held = number(frozen and mean_score(task, frozen), 3).text
-            rows.append([each.rank, f"**{each.title}**" if leads else each.title, *scores(winners[each.name]), held])
+            rows.append(
+                [each.rank, f"**{each.title}**" if leads else each.title, *scores(winners[each.name]), held]
+            )
         rows += [["", f"*{each.title}*", *scores(each), ""] for each in task.controls]
         yield f"### {name}"
         yield table(("Rank", "Method", *map(task.display.title, keys), "with v frozen"), rows)

@@ -13,7 +13,7 @@ from bisweep.orchestrator.record.ledger import FILE, Ledger
 from bisweep.orchestrator.record.manifest import FORMAT, MANIFEST, RESULT, check_ours, write_json
 from bisweep.orchestrator.record.outline import Outline
 from bisweep.orchestrator.record.results import Results
-from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.record.trial import CurvePoint, Run
 
 SUFFIX = ".json.xz"
 
@@ -27,7 +27,10 @@ def pack(folder: Path, archive: Path) -> None:
     every = [*sweep.runs, *sweep.superseded]
     # Details may hold a data set's images, and provenance names machines.
     runs = [
-        {"run": replace(run, details={}, provenance={}).written(), "curve": curve if run.sees_test else []}
+        {
+            "run": replace(run, details={}, provenance={}).written(),
+            "curve": _short(curve) if run.sees_test else [],
+        }
         for run, curve in zip(every, sweep.curves(every), strict=True)
     ]
     text = json.dumps({"format": FORMAT, "manifest": manifest, "runs": runs}, separators=(",", ":"))
@@ -56,6 +59,11 @@ def unpack(archive: Path, folder: Path) -> Path:
 
 def outline_of(archive: Path) -> Outline:
     return Outline.read(_read(archive)["manifest"]["plan"])
+
+
+def _short(curve: list[CurvePoint]) -> list[CurvePoint]:
+    """Five digits are plenty for a figure, and halve the file."""
+    return [(step, {name: x and float(f"{x:.5g}") for name, x in row.items()}) for step, row in curve]
 
 
 def _read(archive: Path) -> Any:

@@ -31,7 +31,8 @@ def test_a_users_method_runs_alone_on_the_stored_budget_and_is_ranked_beside_the
     theirs, mine = Results("mine/stored/toy"), Results(found["tasks"]["toy"]["out"])
     assert mine.outline.task_settings == theirs.outline.task_settings
     assert theirs.summary()["trials"] == stored["trials"]
-    assert theirs.curves(theirs.finals("bome")) == (first := Results("first")).curves(first.finals("bome"))
+    kept, whole = (each.curves(each.finals("bome"))[1] for each in (theirs, Results("first")))
+    assert kept == [(step, pytest.approx(row, rel=1e-4)) for step, row in whole]
     assert archive.outline_of(Path("mine/results/toy.json.xz")) == mine.outline
 
 
