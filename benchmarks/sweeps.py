@@ -23,7 +23,7 @@ from bisweep.orchestrator import run
 from bisweep.orchestrator.training.machine import usable_cores
 
 SIDES = ("pruned", "unpruned", "lean", "plain", "plain-asha")
-TIMED_STEPS = 3
+TIMED_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def timed(command: list[str], folder: Path) -> tuple[float, int]:
         )
         while True:
             try:
-                status = process.wait(timeout=10)
+                status = process.wait(timeout=3)
                 break
             except psutil.TimeoutExpired:
                 peak = max(peak, sum(map(proportional_bytes, [process, *process.children(recursive=True)])))
@@ -77,6 +77,7 @@ def lean_seconds(task: str, method: str, steps: int) -> float:
     data, total = lean_data(task, method), 0.0
     for settings in grid(task, method):
         learner = lean_class(task, method)(*data, **settings)
+        learner.step()
         began = time.process_time()
         for _ in range(TIMED_STEPS):
             learner.step()

@@ -19,7 +19,7 @@ fail() {
 }
 
 [[ ${SLURM_JOB_ID-} ]] || fail "give this script to sbatch"
-[[ ${1-} == sweep || ${1-} == compare ]] || fail "after the script come \`sweep\` or \`compare\`, and its arguments"
+[[ ${1-} =~ ^(sweep|compare|leaderboard)$ ]] || fail "after the script come sweep, compare or leaderboard, and its arguments"
 command -v bisweep >/dev/null || fail "activate the environment that has bisweep, and then run sbatch"
 
 # Where Slurm hides no devices, a job that asked for no GPU would see those of other jobs.

@@ -183,7 +183,7 @@ class _Work:
         checkpoints = Checkpoints(filesystem, f"{root}/{self.store.manifest.id}")
         files = fetch_ahead(plan, quiet=True) if options.address and options.storage else []
         data = SharedData.sent(filesystem, f"{checkpoints.root}/data", files)
-        self.tracker.start(plan.outline.seeds > 0 and type(plan.task).predictor is not Task.predictor)
+        self.tracker.start()
         with cluster.connected(options) as environment:
             self.tracker.wait_until_open()
             # Ray must not be imported before `connected` has set its environment.
@@ -191,6 +191,8 @@ class _Work:
 
             packer = Packer(plan.task, plan.kinds(), cluster.find_placement(options, plan.task))
             queue = JobQueue(self._phases(), self.ledger, packer, checkpoints, plan.task.criterion)
+            if plan.outline.seeds and type(plan.task).predictor is not Task.predictor:
+                self.tracker.expect_models()
             setup = Setup(
                 plan.task,
                 plan.kinds(),

@@ -1,4 +1,4 @@
-"""oneDNN's matrix product. `matmul` calls MKL, which reaches a half to a third of its speed on AMD's CPUs."""
+"""oneDNN's matrix product. `matmul` calls MKL, which leaves AVX-512 unused on AMD's CPUs."""
 
 import torch
 from torch import Tensor

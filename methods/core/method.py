@@ -18,7 +18,7 @@ from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.optimizers import IgnoredOptimizer, Optimizers
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import PerRow, add_scaled, unit
-from bisweep.methods.core.scattered import Scattered
+from bisweep.methods.core.scattered import is_scattered
 from bisweep.methods.core.state import State
 from bisweep.methods.core.turn import Turn
 from bisweep.registry import Registry
@@ -78,7 +78,7 @@ class Method(Settings, ABC):
             return state.update(v=problem.project(moments.move(state.v, rate)), **moments.named("v"))
         if self.momentum is self._no_momentum:
             velocity = direction
-        elif isinstance(direction, Scattered):
+        elif is_scattered(direction):
             velocity = (self.momentum * state["v_velocity"]).index_add_(
                 1, direction.columns, direction.entries
             )

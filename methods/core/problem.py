@@ -9,7 +9,7 @@ from torch import Tensor
 from bisweep.methods.core.functions import UserFunction, lift_objective, lift_projection
 from bisweep.methods.core.objective import Objective
 from bisweep.methods.core.rowwise import PerRow, add_scaled
-from bisweep.methods.core.scattered import Scattered
+from bisweep.methods.core.scattered import is_scattered
 from bisweep.methods.core.shapes import Shape
 from bisweep.settings import Spec
 
@@ -88,7 +88,7 @@ class Problem:
         box = self.project
         if not isinstance(box, Box):
             return self.project(add_scaled(v, scale, step))
-        if not isinstance(step, Scattered):
+        if not is_scattered(step):
             return add_scaled(v, scale, step).clamp_(box.low, box.high)
         touched = self.moved(v.index_select(1, step.columns), scale, step.entries)
         return box(v).index_copy_(1, step.columns, touched)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ LEAST_ENTRIES = 100_000
 
 
 class Scattered(Tensor):
-    """Sums, differences and `move_v` touch only its columns. Anything else sees the ordinary full tensor."""
+    """Sums, differences and `move_v` skip most passes over it. Anything else sees the full tensor."""
 
     full_shape: torch.Size
     #: Distinct indices, and `[P, len(columns)]` entries.
@@ -36,7 +36,7 @@ class Scattered(Tensor):
         return self._plus(other, -1)
 
     def _plus(self, other: Any, sign: int) -> Tensor:
-        if isinstance(other, Scattered) and other.full_shape == self.full_shape:
+        if is_scattered(self) and is_scattered(other) and other.full_shape == self.full_shape:
             if not self.columns.numel():
                 return Scattered(self.full_shape, other.columns, sign * other.entries)
             if other.columns is self.columns:
@@ -50,6 +50,11 @@ class Scattered(Tensor):
 
     # For callers inside torch, which the hook above does not see.
     __torch_dispatch__ = __torch_function__  # type: ignore[assignment]
+
+
+def is_scattered(tensor: Any) -> TypeGuard[Scattered]:
+    """No longer once its full form is out, since that may have been changed in place."""
+    return isinstance(tensor, Scattered) and "full" not in tensor.__dict__
 
 
 def scattered(like: Tensor, columns: Tensor, entries: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import json
 import lzma
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -39,9 +40,12 @@ def pack(folder: Path, archive: Path) -> None:
         partial.write_bytes(lzma.compress(text.encode()))
 
 
-def unpack(archive: Path, folder: Path) -> Path:
+def unpack(archive: Path, folder: Path, without: Collection[str] = ()) -> Path:
     """Into a folder that `Results` and `bisweep report` open. It has no models, and no MLflow store."""
     document = _read(archive)
+    plan = document["manifest"]["plan"]
+    plan["groups"] = {name: group for name, group in plan["groups"].items() if name not in without}
+    document["runs"] = [each for each in document["runs"] if each["run"]["method"] not in without]
     check_ours(folder)
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / MANIFEST, document["manifest"])

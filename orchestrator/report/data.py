@@ -15,6 +15,9 @@ from bisweep.orchestrator.search.selection import leaders
 from bisweep.search_spaces.method_space import show
 from bisweep.tasks.display import COMMON_SCORES, bare
 
+#: Of the settings that tell two contests on one task apart. Past it, their folders do.
+_LONGEST_LABEL = 40
+
 
 class Stems:
     """A different stem for each name, safe in a shell, in LaTeX and on a file system that ignores case."""
@@ -172,10 +175,9 @@ def contests(
         differing = [
             f"{key}={show(value)}" for key, value in own.items() if any(t.get(key) != value for t in twins)
         ]
-        by_settings = twins.count(own) == 1 and all(
-            not isinstance(v, str) or len(v) < 20 for v in own.values()
-        )
-        label = ", ".join(differing) if differing and by_settings else folders[each.sweeps[0]]
+        label = ", ".join(differing)
+        if twins.count(own) > 1 or not 0 < len(label) <= _LONGEST_LABEL:
+            label = folders[each.sweeps[0]]
         each.name += f" ({label})" * (len(twins) > 1)
     return found
 

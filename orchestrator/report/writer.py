@@ -60,14 +60,19 @@ def write(
         alone = page(*parts, linked=False)
         for sweep in sweeps:
             finals = (run for group in sweep.outline.groups for run in sweep.finals(group))
-            warnings += attach(sweep.folder, [run.key for run in finals if run.status == "finished"], alone)
+            # A stored result of the leaderboard has no provenance, and is in nobody's MLflow.
+            warnings += attach(
+                sweep.folder,
+                [run.key for run in finals if run.status == "finished" and run.provenance],
+                alone,
+            )
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     return [target / name for name in files]
 
 
 def _sweep_folders(folder: Path) -> list[Path]:
-    """The folder itself; or, if `compare` made it, one for each task."""
+    """The folder itself; or, if `compare` or `leaderboard` made it, one for each task."""
     path = folder / COMPARISON
     if not path.is_file():
         return [folder]

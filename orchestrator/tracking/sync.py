@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
 from mlflow.entities import Metric, Param, RunTag
 
 from bisweep.orchestrator.record.learned import MODEL, VARIABLES, learned_path
@@ -111,10 +110,6 @@ class Mirror:
         for key in set(wrong) - tracked.keys():
             self._copies.pop(key, None)  # so that it is sent again
         return recorded | {key: tracked[key] or 0.0 for key in recorded.keys() - set(wrong)}
-
-    def prepare_for_models(self) -> None:
-        """torch's first export spends seconds on imports."""
-        torch.export.export(torch.nn.Identity(), (torch.zeros(1),))
 
     def models(self) -> dict[str, str]:
         return {key: copy.model for key, copy in self._copies.items() if copy.model}

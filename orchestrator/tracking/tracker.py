@@ -3,6 +3,8 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
 from bisweep.errors import SweepStopped
@@ -35,13 +37,16 @@ class Tracker:
         #: Why the last attempt failed; None while MLflow is keeping up.
         self.trouble: str | None = None
         self._is_away = False
-        self._expect_models = False
+        self._to_import: list[str] = []
         self.warnings: list[str] = []
 
-    def start(self, expect_models: bool = False) -> None:
-        """MLflow is opened while Ray starts, and what saves a model is loaded while the workers do."""
-        self._expect_models = expect_models
+    def start(self) -> None:
+        """MLflow is imported, and its database opened, while Ray starts."""
         self._thread.start()
+
+    def expect_models(self) -> None:
+        """torch's exporter then loads while the workers start. It takes seconds."""
+        self._to_import.append("torch.export._trace")
 
     def wait_until_open(self) -> None:
         """Call it before importing Tune: two threads must not import pandas at once."""
@@ -73,9 +78,10 @@ class Tracker:
     def _follow(self) -> None:
         self._attempt(lambda mirror: None, everything=False)
         self._opened.set()
-        if self._expect_models and not self._closing.wait(SYNC_SECONDS):
-            self._attempt(lambda mirror: mirror.prepare_for_models(), everything=False)
         while not self._closing.wait(SYNC_SECONDS):
+            if self._to_import:
+                with suppress(ImportError):  # the module is private to torch
+                    import_module(self._to_import.pop())
             self._attempt(lambda mirror: None, everything=False)
 
     def _insist(self, question: Callable[["Mirror"], Answer]) -> Answer:

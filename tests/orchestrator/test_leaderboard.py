@@ -36,6 +36,15 @@ def test_a_users_method_runs_alone_on_the_stored_budget_and_is_ranked_beside_the
     assert archive.outline_of(Path("mine/results/toy.json.xz")) == mine.outline
 
 
+def test_a_method_is_developed_beside_them_with_test_closed(stored, command):
+    printed = command("leaderboard", "--methods", "itd", "--seeds", 0, "--json")
+    assert {each["method"] for each in printed.json["ranking"]} == {"itd", "bome"}
+    assert "warning: the report" not in printed.stderr
+    assert printed.json["tasks"]["toy"]["winners"]["itd"]["test"] == {}
+    again = command("leaderboard", "--methods", "bome", "--seeds", 0, "--json").json
+    assert [each["method"] for each in again["ranking"]] == ["bome"]
+
+
 def test_it_repeats_the_stored_result_or_scales_it_or_only_reports_it(stored, trained, command):
     assert command("leaderboard", "--stored", "--json").json["ranking"][0]["method"] == "bome"
     assert trained == []
