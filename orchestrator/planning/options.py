@@ -39,7 +39,7 @@ class Options:
     space: str | Path | None = option(
         None, "a built-in space or a TOML file (default: paper for sweep, auto for compare)", "NAME|FILE"
     )
-    #: The values of `--set`, such as `{"outer_lr": [10, 100], "bome.eta": 0.5, "task.noise": 0.2}`.
+    #: The values of `--set`, by keys such as `outer_lr`, `bome.eta` and `task.noise`. Each is one or a list.
     settings: Mapping[str, Any] = option(
         {},
         "a setting's values; METHOD.NAME for one method's, task.NAME for the task's",
