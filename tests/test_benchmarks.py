@@ -22,7 +22,7 @@ COMMANDS = sorted(
 TOKEN_RUNS = {
     "auto.py": ("--trials 2 --pairs quadratic:bome:10", None, r"Within 5% in \d of 1"),
     "continual.py": ("--tasks 2", "continual-pmnist", r"\| bome \| \d.*Peak memory"),
-    "labels.py quality": ("wine", None, r"F1 in \d of 6 cells"),
+    "labels.py quality": ("wine", None, r"\| wine \| 50% similar \|"),
     "labels.py scale": ("500", "cleaning-mnist", r"\| 500 \| \d+ \|"),
     "network_tasks.py omniglot": ("--steps 2", "fewshot-omniglot", r"5-way 5-shot: .*test_accuracy 0\.\d"),
     "network_tasks.py lora": ("--steps 1", "reweighting-lm", r"uniform: .*weight_corrupted 0\.3333"),
@@ -34,7 +34,9 @@ TOKEN_RUNS = {
     "packs.py": ("--rounds 1", "cleaning-mnist", r"\d+% of the sgemm peak"),
     "pruning.py": ("--steps 10", None, r"Within 1% in \d+ of 20"),
     "scale.py": ("--steps 10 --sizes 3 30", None, r"peak MiB +\d+ +\d+"),
-    "sweeps.py": ("--steps 10", None, r"plain\S* / pruned: \d"),
+    "sweeps.py": ("--steps 10", None, r"lean / pruned: \d"),
+    "startup.py": ("--rounds 1", None, r"\d times"),
+    "plain_compare.py": ("--trials 2 --cost 20", None, r"\d times as long"),
 }
 
 
