@@ -72,4 +72,4 @@ def _beside(value: float, error: float | None) -> str:
 def _significant(value: float, digits: int) -> str:
     if 10 ** (digits - 1) <= abs(value) < 1e7:
         return f"{value:.0f}".replace("-", "−")
-    return (f"{value:#.{digits}g}" if value else "0").replace("-", "−")
+    return (f"{value:#.{digits}g}" if value else "0").removesuffix(".").replace("-", "−")
