@@ -16,8 +16,8 @@ from bisweep.orchestrator.leaderboard.board import entries
 from bisweep.orchestrator.report.contender import Contender
 from bisweep.orchestrator.report.data import Contest
 from bisweep.orchestrator.report.figures import canvas, curves
-from bisweep.orchestrator.report.ranking import mean_score, rank_task
-from bisweep.orchestrator.report.tables.cells import estimate, number
+from bisweep.orchestrator.report.ranking import gap, mean_score, rank_task
+from bisweep.orchestrator.report.tables.cells import estimate, interval, number
 
 PAGE = Path(__file__).with_name("leaderboard.md")
 FIGURE = Path(__file__).with_name("quadratic.png")
@@ -61,13 +61,13 @@ def tasks(board: Board) -> Iterator[str]:
         for each in standings:
             leads = each is standings[0] or each.name in standings[0].tied_with
             frozen = task.frozen.get(each.name)
-            held = number(frozen and mean_score(task, frozen), 3).text
-            rows.append(
-                [each.rank, f"**{each.title}**" if leads else each.title, *scores(winners[each.name]), held]
-            )
-        rows += [["", f"*{each.title}*", *scores(each), ""] for each in task.controls]
+            title, own = f"**{each.title}**" if leads else each.title, winners[each.name]
+            gain = [interval(frozen and gap(task, own, frozen), bold=False).text] * bool(task.frozen)
+            rows.append([each.rank, title, *scores(own), *gain])
+        rows += [["", f"*{each.title}*", *scores(each), *[""] * bool(task.frozen)] for each in task.controls]
         yield f"### {name}"
-        yield table(("Rank", "Method", *map(task.display.title, keys), "with v frozen"), rows)
+        last = ["loss minus frozen v's"] * bool(task.frozen)
+        yield table(("Rank", "Method", *map(task.display.title, keys), *last), rows)
 
 
 def filled(text: str, board: Board) -> str:

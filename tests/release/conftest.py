@@ -65,6 +65,8 @@ def assert_holds():
                     assert type(found[key]) is type(value), f"{where}/{key}"
                 elif "accuracy" in key and isinstance(value, float):
                     assert found[key] == pytest.approx(value, abs=0.01), f"{where}/{key}"
+                elif key == "multiplier" and "gap" in released:  # BOME's follows a gap of a few roundings
+                    check(found[key], value, f"{where}/{key}", 10 * rel)
                 else:
                     check(found[key], value, f"{where}/{key}", 1e-9 if key == "settings" else rel)
         elif isinstance(released, list):
