@@ -89,7 +89,7 @@ def main() -> None:
 
     command = f"-m bisweep compare {TASK} --methods bome,aid_cg,aid_fp,itd,f2sa --seeds 3".split()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "bisweep")
+        folder = Path(scratch, "compared")
         ours, _ = timed([*command, "--trials", options.trials, "--cost", options.cost], folder)
         result = json.loads((path := folder / TASK / "result.json").read_text())
         print(
