@@ -42,6 +42,10 @@ class JobQueue:
     def finished(self) -> bool:
         return not self._open
 
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def take(self) -> Job | None:
         return self._waiting.popleft() if self._waiting else None
 

@@ -79,7 +79,16 @@ class _Trials:
         if trial not in self._idle_since:
             return False
         idled = time.monotonic() - self._idle_since[trial]
-        return self.queue.finished or bool(self._starting) or idled > IDLE_SECONDS
+        is_wanted = self.queue.has_waiting or bool(self._starting)
+        return self.queue.finished or is_wanted or idled > IDLE_SECONDS
+
+    def guarded(self, action: Callable[..., None], *arguments: Any) -> None:
+        """Keeps an error for the caller, since Tune would blame it on the trial and carry on."""
+        try:
+            if not self.error:
+                action(*arguments)
+        except Exception as error:
+            self.error = error
 
 
 class _Searcher(Searcher):
@@ -98,32 +107,26 @@ class _Searcher(Searcher):
 
 
 class _Callback(tune.Callback):
-    """Keeps an error for the caller, since Tune would blame it on the trial and carry on."""
-
     def __init__(self, trials: _Trials) -> None:
         self._trials = trials
 
-    def on_trial_result(self, iteration: int, trials: Any, trial: Trial, result: dict, **info: Any) -> None:
-        # Popped, or Tune would keep each trial's last message for good.
-        if message := pickle.loads(result.pop("message")):
-            self._guarded(self._trials.on_result, trial.trial_id, message)
-
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        self._guarded(self._trials.on_error, trial.trial_id, str(trial.get_error()))
-
-    def _guarded(self, action: Any, *arguments: Any) -> None:
-        try:
-            if not self._trials.error:
-                action(*arguments)
-        except Exception as error:
-            self._trials.error = error
+        self._trials.guarded(self._trials.on_error, trial.trial_id, str(trial.get_error()))
 
 
 class _Stopper(tune.Stopper):
+    """It hears of a result before any callback, so a worker is free for the next job at once.
+
+    Any later, and Tune would start a new process for that job, and wait for it at the end.
+    """
+
     def __init__(self, trials: _Trials) -> None:
         self._trials = trials
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        # Popped, or Tune would keep each trial's last message for good.
+        if message := pickle.loads(result.pop("message")):
+            self._trials.guarded(self._trials.on_result, trial_id, message)
         return self._trials.should_stop(trial_id)
 
     def stop_all(self) -> bool:
