@@ -64,10 +64,11 @@ def _distinct(size: int, rows: int, generator: torch.Generator) -> Tensor:
     if 32 * size > rows:
         return torch.randperm(rows, generator=generator)[:size]
     # Shuffling every row would cost more than a small batch's step. Redrawing the few repeats is as uniform.
-    chosen = torch.randint(rows, (size,), generator=generator).numpy()
+    drawn = torch.randint(rows, (size,), generator=generator)
+    chosen = drawn.numpy()  # the same memory
     while True:
         chosen.sort()  # NumPy's is several times quicker
         again = (chosen[1:] == chosen[:-1]).nonzero()[0]
         if not len(again):
-            return torch.from_numpy(chosen)
+            return drawn
         chosen[again] = torch.randint(rows, (len(again),), generator=generator).numpy()

@@ -106,9 +106,10 @@ class Estimator:
     def hypergradient(self, v: Tensor, theta: Tensor, g: Point | None = None) -> Tensor:
         f, g = self.outer.at(v, theta), g or self.inner.at(v, theta)
         total = term = f.grad_theta
+        back = -self.rate
         for batch in self.hessians:
             point = g if batch is self.inner else batch.at(v, theta)
-            term = add_scaled(term, -self.rate, point.hvp(term))
+            term = add_scaled(term, back, point.hvp(term))
             total = total + term
         return f.grad_v - g.mixed(self.rate * total)
 

@@ -14,25 +14,38 @@ from bisweep.tasks.cleaning.features import added_product, times_transposed
 
 
 class Batch(Objective):
-    """`x` is `[n, d + 1]` and `targets` one-hot `[classes, n]`. `chosen` are the rows' places in v."""
+    """`x` is `[n, d + 1]`: the `chosen` rows. `all_targets` are one-hot, with a column for every row."""
 
-    def __init__(self, x: Tensor, targets: Tensor, chosen: Tensor | None, ridge: float) -> None:
-        self.x, self.targets, self.chosen, self.ridge = x, targets, chosen, ridge
-        self.rows = x.shape[0]
+    def __init__(self, x: Tensor, chosen: Tensor, all_targets: Tensor, weighted: bool, ridge: float) -> None:
+        self.x, self.chosen, self.weighted, self.ridge = x, chosen, weighted, ridge
+        self.rows, self.width = x.shape
+        self._all_targets = all_targets
+        self._last_weights: tuple[Tensor, Tensor] | None = None
 
     def at(self, v: Tensor, theta: Tensor) -> Point:
         return _BatchPoint(self, v, theta)
 
     def batch(self, rows: Tensor) -> Objective:
-        chosen = None if self.chosen is None else self.chosen[rows]
-        return Batch(self.x[rows], self.targets[:, rows], chosen, self.ridge)
+        return Batch(self.x[rows], self.chosen[rows], self._all_targets, self.weighted, self.ridge)
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """`[classes, n]`. A Hessian product needs none."""
+        return self._all_targets.index_select(1, self.chosen)
+
+    def weights(self, v: Tensor) -> Tensor:
+        """`[P, 1, n]`. Variance reduction takes one batch at two θ, and mostly at one v."""
+        if self._last_weights is None or self._last_weights[0] is not v:
+            self._last_weights = v, v.index_select(1, self.chosen).unsqueeze_(1)
+        return self._last_weights[1]
 
 
 class _BatchPoint(Point):
     def __init__(self, batch: Batch, v: Tensor, theta: Tensor) -> None:
         self._batch, self._v, self._theta = batch, v, theta
         self._known_logits: Tensor | None = None
-        self._weights = None if batch.chosen is None else v.index_select(1, batch.chosen).unsqueeze(1)
+        self._known_probabilities: Tensor | None = None
+        self._weights = batch.weights(v) if batch.weighted else None
         self._last_change: tuple[Tensor, Tensor] | None = None
 
     @cached_property
@@ -50,7 +63,7 @@ class _BatchPoint(Point):
 
     def hvp(self, u: Tensor) -> Tensor:
         change = self._change(u) * (p := self._probabilities)
-        return self._pull_back(change.addcmul_(p, change.sum(dim=1, keepdim=True), value=-1), u)
+        return self._pull_back(change.addcmul_(p, change.sum(1, True), value=-1), u)
 
     def mixed(self, u: Tensor) -> Tensor:
         if self._weights is None:
@@ -63,9 +76,11 @@ class _BatchPoint(Point):
             self._known_logits = self._times_rows(self._theta)
         return self._known_logits
 
-    @cached_property
+    @property
     def _probabilities(self) -> Tensor:
-        return self._logits.softmax(dim=1)
+        if self._known_probabilities is None:
+            self._known_probabilities = self._logits.softmax(1)
+        return self._known_probabilities
 
     @cached_property
     def _losses(self) -> Tensor:
@@ -75,24 +90,23 @@ class _BatchPoint(Point):
         """Of the logits along u, which H u and J u share."""
         if self._last_change is None or self._last_change[0] is not u:
             if self._known_logits is None and u.shape[0] == 1:  # too thin a product to run well alone
-                self._known_logits, change = self._times_rows(torch.cat([self._theta, u])).split(1)
+                self._known_logits, change = self._times_rows(torch.cat([self._theta, u])).chunk(2)
             else:
                 change = self._times_rows(u)
             self._last_change = (u, change)
         return self._last_change[1]
 
     def _times_rows(self, flat: Tensor) -> Tensor:
-        x = self._batch.x
-        return times_transposed(flat.reshape(-1, x.shape[1]), x).view(flat.shape[0], -1, x.shape[0])
+        batch = self._batch
+        return times_transposed(flat.reshape(-1, batch.width), batch.x).view(flat.shape[0], -1, batch.rows)
 
     def _pull_back(self, residuals: Tensor, ridged: Tensor) -> Tensor:
         """mean(weight · residual · x) + 2 · ridge · `ridged`. It overwrites `residuals`."""
-        x, (rows, width) = self._batch.x, self._batch.x.shape
+        x, rows, width = self._batch.x, self._batch.rows, self._batch.width
         if self._weights is not None:
             residuals.mul_(self._weights)
         start, residuals = ridged.reshape(-1, width), residuals.view(-1, rows)
-        return added_product(start, residuals, x, 2 * self._batch.ridge, 1 / rows).view(ridged.shape)
+        return added_product(start, residuals, x, 2 * self._batch.ridge, 1 / rows).view_as(ridged)
 
     def _onto_v(self, per_row: Tensor) -> Tensor:
-        assert self._batch.chosen is not None
         return scattered(self._v, self._batch.chosen, per_row / self._batch.rows)

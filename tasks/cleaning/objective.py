@@ -50,8 +50,7 @@ class CrossEntropy(Objective):
 
     def batch(self, rows: Tensor) -> Objective:
         rows = rows.to(self.labels.device, non_blocking=True)
-        targets = self._targets.index_select(1, rows)
-        return Batch(self.features.take(rows), targets, rows if self.weighted else None, self.ridge)
+        return Batch(self.features.take(rows), rows, self._targets, self.weighted, self.ridge)
 
     @cached_property
     def _targets(self) -> Tensor:
