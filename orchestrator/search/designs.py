@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from bisweep.search_spaces import Axis, MethodSpace, Range
@@ -27,11 +28,9 @@ def space_filling(
     space: MethodSpace, axes: Mapping[str, Axis], count: int, block: int, seed: int
 ) -> list[Point]:
     """A Latin hypercube of the floats, and a smaller one, with a point for each block, of the rest."""
-    from scipy.stats import qmc  # slow to import
 
     def cube(names: list[str], points: int) -> list[dict[str, Any]]:
-        even = "random-cd" if len(names) > 1 and 2 < points <= 256 else None
-        places = qmc.LatinHypercube(len(names), optimization=even, seed=seed).random(points).tolist()
+        places = _hypercube(len(names), points, seed)
         return [
             {name: _value_at(axes[name], place) for name, place in zip(names, row, strict=True)}
             for row in places
@@ -101,6 +100,14 @@ def neighbours(space: MethodSpace, best: Point, count: int, seed: int) -> list[P
         whole = other if index >= count / 2 >= SMALLEST_PACK else {}
         points.append({**best, **whole, **{name: moved(name, decades) for name in floats}})
     return points
+
+
+@lru_cache(maxsize=64)  # evening one out takes up to a second, and methods ask for the same ones
+def _hypercube(dimensions: int, points: int, seed: int) -> list[list[float]]:
+    from scipy.stats import qmc  # slow to import
+
+    even = "random-cd" if dimensions > 1 and 2 < points <= 256 else None
+    return qmc.LatinHypercube(dimensions, optimization=even, seed=seed).random(points).tolist()
 
 
 def _varied(axes: Mapping[str, Axis]) -> list[str]:
