@@ -42,6 +42,8 @@ class ReferenceLearner(Learner):
         super().__init__(pack)
         (fit,) = pack.rows
         assert isinstance(fit, ReferenceFit)
+        # A process's first optimiser imports torch's compiler, which must not count among the fit's seconds.
+        torch.optim.LBFGS([theta0.new_zeros(1)])
         self._iterations = fit.iterations
         self._loss = loss
         self._precondition = precondition
