@@ -15,7 +15,9 @@ from bisweep.orchestrator.record.manifest import COMPARISON, FORMAT, check_ours,
 from bisweep.orchestrator.record.outline import Outline
 from bisweep.orchestrator.record.results import Results
 from bisweep.orchestrator.record.trial import digest
-from bisweep.orchestrator.report import judge, write
+from bisweep.orchestrator.report import write
+from bisweep.orchestrator.report.data import contests
+from bisweep.orchestrator.report.verdict import places, verdict
 from bisweep.settings import Spec
 from bisweep.tasks import TASKS
 
@@ -56,8 +58,10 @@ def leaderboard(
             for name, sweep in sweeps.items():
                 summaries[name] = sweep.run()
                 pack(sweep.out, out / "results" / f"{name}{SUFFIX}")
-            verdict, report = judge([Results(out / part) for part in parts]), write(out)[0]
-    return {"tasks": summaries, "ranking": verdict.ranking, "verdict": verdict.text, "report": str(report)}
+            tasks = contests([Results(out / part) for part in parts])
+            judged, report = verdict(tasks), write(out)[0]
+    text = "\n".join([*places(tasks, methods), judged.text])
+    return {"tasks": summaries, "ranking": judged.ranking, "verdict": text, "report": str(report)}
 
 
 def _checked(stored: Outline, options: Options, scale: int, out: Path) -> Sweep:

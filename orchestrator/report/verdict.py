@@ -55,6 +55,16 @@ def verdict(tasks: Sequence[Contest]) -> Verdict:
     return Verdict("\n".join(filter(None, lines)), ranking)
 
 
+def places(tasks: Sequence[Contest], methods: Sequence[str]) -> Iterator[str]:
+    """Where these methods stand on each task. Among many, the verdict may only count them as others."""
+    for task in tasks:
+        standings, names = rank_task(task), {each.name for each in task.winners if each.method in methods}
+        for each in standings:
+            if each.name in names and each.value is not None:
+                score = f"{task.display.title(task.measure).removesuffix(' (%)')} {_shown(task, each.value)}"
+                yield f"On {task.name}, {each.title} ranks {each.rank} of {len(standings)}, with {score}."
+
+
 def _overall(tasks: Sequence[Contest], standings: Sequence[Standing]) -> Iterator[str]:
     first = [each for each in standings if each.rank == 1 and each.value is not None]
     if not first or len(standings) < 2:
@@ -148,7 +158,8 @@ def _learning(task: Contest) -> Iterator[str]:
     if helped:
         yield f"Learning v clearly helps {_some(helped, len(gaps))}."
     if unclear:
-        yield f"It seems to help {_some(unclear, len(gaps))}, but that could be noise."
+        subject = "It" if helped else "Learning v"
+        yield f"{subject} seems to help {_some(unclear, len(gaps))}, but that could be noise."
     if no_better:
         yield f"v learned nothing useful for {_listed(no_better)}: freezing it does as well or better."
 

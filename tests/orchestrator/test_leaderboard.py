@@ -27,6 +27,8 @@ def test_a_users_method_runs_alone_on_the_stored_budget_and_is_ranked_beside_the
     found = command("leaderboard", "--methods", "darts", "--plugin", PLUGIN, "--out", "mine", "--json").json
     assert {run.method for job in trained for run in job.runs} == {"darts"}
     assert {each["method"] for each in found["ranking"]} == {"darts", "bome"}
+    (rank,) = (each["rank"] for each in found["ranking"] if each["method"] == "darts")
+    assert f" ranks {rank} of 2, with " in found["verdict"].splitlines()[0]
     assert "not a like-for-like" not in found["verdict"]
     theirs, mine = Results("mine/stored/toy"), Results(found["tasks"]["toy"]["out"])
     assert mine.outline.task_settings == theirs.outline.task_settings

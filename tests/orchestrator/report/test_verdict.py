@@ -61,7 +61,7 @@ def test_methods_that_never_finish_lose_a_seed_or_cannot_run(invented):
     ("frozen", "sentence"),
     [
         (POOR, "Learning v clearly helps a."),
-        (NEARLY, "It seems to help a, but that could be noise."),
+        (NEARLY, "Learning v seems to help a, but that could be noise."),
         ([0.95, 0.8, 0.85], "scores 86.7% instead of 85.0%. v learned nothing useful for a"),
         ([0.8999, 0.7999, 0.84989], "scores 85.0% all the same. v learned nothing useful for a"),
     ],
