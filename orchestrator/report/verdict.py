@@ -61,7 +61,7 @@ def places(tasks: Sequence[Contest], methods: Sequence[str]) -> Iterator[str]:
         standings, names = rank_task(task), {each.name for each in task.winners if each.method in methods}
         for each in standings:
             if each.name in names and each.value is not None:
-                score = f"{task.display.title(task.measure).removesuffix(' (%)')} {_shown(task, each.value)}"
+                score = _named_score(task, each.value)
                 yield f"On {task.name}, {each.title} ranks {each.rank} of {len(standings)}, with {score}."
 
 
@@ -95,8 +95,7 @@ def _best(task: Contest) -> Iterator[str]:
     best, *others = standings
     first = [each for each in standings if each.rank == 1]
     seeds = max(len(task.scores(each)) for each in task.winners)
-    title = task.display.title(task.measure).removesuffix(" (%)")
-    score = f"{'mean ' * (seeds > 1)}{title} {_shown(task, best.value)}"
+    score = "mean " * (seeds > 1) + _named_score(task, best.value)
     if not others:
         yield f"On {task.name}, {best.title} is the only method with a result: {score}."
         return
@@ -223,6 +222,10 @@ def _limits(tasks: Sequence[Contest]) -> Iterator[str]:
         "Each method was searched only once, so the intervals leave out the luck of that search, "
         "as well as that of the test set and of the choice of task."
     )
+
+
+def _named_score(task: Contest, value: float | None) -> str:
+    return f"{task.display.title(task.measure).removesuffix(' (%)')} {_shown(task, value)}"
 
 
 def _shown(task: Contest, value: float | None) -> str:
