@@ -78,6 +78,7 @@ class _BatchPoint(Point):
 
     @property
     def _probabilities(self) -> Tensor:
+        # Kept by hand, since `cached_property` takes a lock on Python 3.11, which so small a step feels.
         if self._known_probabilities is None:
             self._known_probabilities = self._logits.softmax(1)
         return self._known_probabilities
