@@ -8,7 +8,7 @@ import socket
 import sqlite3
 import sys
 import urllib.request
-from contextlib import closing, nullcontext, redirect_stderr, redirect_stdout
+from contextlib import closing, nullcontext, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -27,7 +27,7 @@ from bisweep.tasks import TASKS, DataError
 
 #: Keeps Ray on loopback. It is not left in the environment, where the tests' own clusters would find it.
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-with patch.dict(os.environ, ON_LOOPBACK):
+with patch.dict(os.environ, ON_LOOPBACK), suppress(ImportError):  # most GPU checks need torch alone
     import ray
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -41,6 +41,8 @@ gc.set_threshold(200_000)  # as the command does: torch, Ray and MLflow make a m
 def pytest_collection_modifyitems(items):
     """Under pytest-xdist, tests that share a costly fixture go to one process, so that it is made once."""
     for item in items:
+        if "cuda" in item.fixturenames:
+            item.add_marker(pytest.mark.cuda)
         if "undisturbed" in item.fixturenames or "cluster" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("cluster"))
         elif "digits_sweep" in item.fixturenames:
@@ -188,3 +190,11 @@ def needs_data(offline):
         return task
 
     return check
+
+
+@pytest.fixture(scope="session")
+def cuda():
+    """The GPU. `-m cuda` selects the tests that ask for it."""
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return torch.device("cuda")

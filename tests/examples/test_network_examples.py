@@ -90,3 +90,11 @@ def test_lora_prefers_the_real_sentences_and_stores_no_frozen_weight(task_of):
     with learner.modules(0) as (_, theta):
         expected = theta(**predictor.example).logits
         torch.testing.assert_close(cloudpickle.loads(pickled).module(predictor.example), expected)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_it_trains_on_cuda(name, trial_of, cuda):
+    if name == "lora_sources.py":
+        needs_distilgpt2()
+    trial = trial_of(name, "--steps", "2", "--device", "cuda")
+    assert (trial["status"], trial["steps"]) == ("finished", 2)

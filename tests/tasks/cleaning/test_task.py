@@ -166,17 +166,17 @@ def test_the_benchmarks_baseline_takes_the_same_steps(method, kind, settings):
     assert lean.validate() == pytest.approx({k: x.item() for k, x in task.validate(ours).items()})
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("method", [*BUILT_IN, "clean_labels"])
-def test_cuda_equals_the_cpu(method):
+@pytest.mark.parametrize("method", [*BUILT_IN, *DIGITS.controls()])
+def test_cuda_equals_the_cpu(method, check_on_cuda):
     control = DIGITS.controls().get(method)
     rows = [control] if control else [DIGITS.configure(method, {"outer_lr": rate}) for rate in (3, 10)]
-    cpu, cuda = (trained(DIGITS, rows, 5, device=torch.device(name)) for name in ("cpu", "cuda"))
-    for score in (DIGITS.validate, DIGITS.test):
-        torch.testing.assert_close(score(cuda), score(cpu), rtol=1e-2, atol=0, check_device=False)
-    if not control:
-        torch.testing.assert_close(cuda.state.v.cpu(), cpu.state.v, rtol=0, atol=1e-3)
-        torch.testing.assert_close(cuda.state.theta.cpu(), cpu.state.theta, rtol=0, atol=1e-4)
+    check_on_cuda(DIGITS, rows)
+
+
+@pytest.mark.parametrize("method", ["bome", "soba", "saba", "stocbio", "vrbo"])
+def test_cuda_equals_the_cpu_where_a_batch_touches_little_of_v(method, check_on_cuda, needs_data):
+    task = needs_data(TASKS["cleaning-mnist"]())
+    check_on_cuda(task, [task.configure(method, {"momentum": each}) for each in (0.0, 0.5, 0.9)])
 
 
 @pytest.mark.slow

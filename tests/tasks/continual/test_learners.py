@@ -128,3 +128,10 @@ def test_a_wild_step_size_diverges_without_an_error(pmnist, start, finish, metho
     learner = start(task, method, **{"lr" if method == "gem" else "inner_lr": 1e30})
     finish(task, learner)
     assert learner.diverged().tolist() == [True]
+
+
+@pytest.mark.parametrize("method", [*THE_TABLE, "soba"])
+@pytest.mark.parametrize("stream", ["pmnist", "cifar"])
+def test_cuda_equals_the_cpu(request, check_on_cuda, stream, method):
+    task = request.getfixturevalue(stream)()
+    check_on_cuda(task, [task.configure(method)], tolerance=0.05)

@@ -231,3 +231,43 @@ def test_the_checksum_follows_the_data_and_never_opens_test(made, weighted, augm
     first, again = task.prepare(), task.prepare()
     change[0] = 1e-3
     assert first == again != task.prepare() and asked == {"train", "val1", "val2"}
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.head = nn.LSTM(4, 6, batch_first=True), nn.Linear(6, 3)
+
+    def forward(self, inputs):
+        return self.head(self.layer(inputs.view(-1, 4, 4))[0][:, -1])
+
+
+def attending():
+    layer = nn.TransformerEncoderLayer(8, 1, 8, dropout=0.0, batch_first=True)
+    return nn.Sequential(nn.Unflatten(1, (2, 8)), layer, nn.Flatten(), nn.Linear(16, 3))
+
+
+def convolving():
+    layers = nn.Conv2d(1, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()
+    return nn.Sequential(nn.Unflatten(1, (1, 4, 4)), *layers, nn.Linear(16, 3))
+
+
+@pytest.mark.parametrize("method", ["aid_cg", "bome", "soba"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("build", [Recurrent, attending, convolving])
+def test_cuda_has_the_derivatives_of_the_cpu(build, precision, method, made, weighted, check_on_cuda):
+    task = made(
+        {"precision": precision},
+        network=lambda task: build(),
+        modules=lambda task: [each.float() for each in weighted.modules(task)],
+        features=lambda task, v, batch: (batch[0].float(), *batch[1:]),
+    )
+    rows = [task.configure(method, {"inner_lr": rate}) for rate in (0.01, 0.02)]
+    check_on_cuda(task, rows, tolerance=0.02 if precision == "float32" else None)
+
+
+@pytest.mark.parametrize("method", ["bome", "mrbo"])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_dropout_and_augmentation_resume_exactly_on_cuda(method, workers, augmented, check_on_cuda):
+    task = augmented({"step_rows": 12, "loader_workers": workers})
+    check_on_cuda(task, [task.configure(method)] * 2, tolerance=None)

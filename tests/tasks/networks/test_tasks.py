@@ -116,3 +116,14 @@ def test_the_corrupted_source_loses_its_weight(tiny):
     task = tiny("reweighting-lm", sources="sci.space,corrupted", windows=64)
     scores = task.validate(trained(task, "scalebio", 25, outer_lr=0.3, inner_lr=0.03))
     assert scores["weight_corrupted"] < 0.05 and scores["weight_sci.space"] > 0.95
+
+
+@pytest.mark.parametrize("method", ["aid_cg", "bome", "itd", "saba", "sama", "scalebio", "soba"])
+def test_cuda_equals_the_cpu(each_task, method, check_on_cuda):
+    short = dict.fromkeys({"inner_steps", "solver_steps"} & METHODS[method].specs().keys(), 2)
+    check_on_cuda(each_task, [each_task.configure(method, short)] * 2, tolerance=0.05)
+
+
+def test_its_controls_run_on_cuda(each_task, check_on_cuda):
+    for control in each_task.controls().values():
+        check_on_cuda(each_task, [control], tolerance=0.05)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from bisweep.methods import AutogradObjective, UsageError
+from bisweep.methods import METHODS, AutogradObjective, UsageError
 from bisweep.tasks import TASKS, Pack
 from bisweep.tasks.contract import check_task
 from bisweep.tasks.hypergradient import hypergradient_norm, minimise
@@ -73,3 +73,10 @@ def test_the_task_keeps_the_contract():
 def test_impossible_sizes_are_refused(settings, message):
     with pytest.raises(UsageError, match=message):
         TASKS["quadratic"](**settings)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("method", METHODS)
+def test_cuda_equals_the_cpu(method, optimizer, check_on_cuda):
+    settings = {"outer_optimizer": optimizer, "inner_optimizer": optimizer, "schedule": "cosine"}
+    check_on_cuda(SMALL, [SMALL.configure(method, settings | {"inner_lr": each}) for each in (0.01, 0.02)])

@@ -138,3 +138,10 @@ def test_coreset_ablations(name, values):
     assert {key: group.size() for key, group in groups.items()} == {
         f"bome[{space.by}={value}]": 1 for value in values
     }
+
+
+@pytest.mark.parametrize("method", ["bome", "aid_cg", "soba"])
+@pytest.mark.parametrize("name", ["toy-coreset", "toy-minimax", "toy-nonsingleton"])
+def test_cuda_equals_the_cpu(name, method, check_on_cuda):
+    task = TASKS[name]()
+    check_on_cuda(task, [task.configure(method)] * 2)
