@@ -1,113 +1,134 @@
 """The cross-entropy of a minibatch. It is small, so what counts is how few tensor operations it takes.
 
-The layouts are those of `objective.py`.
+The layouts are those of `objective.py`, but a pack of one has no axis for the pack, which saves its views.
+Results are kept by hand, since `cached_property` takes a lock on Python 3.11, which so small a step feels.
 """
 
-from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from bisweep.methods import Objective, Point, dot
 from bisweep.methods.core.scattered import nothing, scattered
-from bisweep.tasks.cleaning.features import added_product, times_transposed
+from bisweep.tasks.cleaning.features import Taken
+
+if TYPE_CHECKING:
+    from bisweep.tasks.cleaning.objective import CrossEntropy
 
 
 class Batch(Objective):
-    """`x` is `[n, d + 1]`: the `chosen` rows. `all_targets` are one-hot, with a column for every row."""
+    """The `chosen` rows of `whole`."""
 
-    def __init__(self, x: Tensor, chosen: Tensor, all_targets: Tensor, weighted: bool, ridge: float) -> None:
-        self.x, self.chosen, self.weighted, self.ridge = x, chosen, weighted, ridge
-        self.rows, self.width = x.shape
-        self._all_targets = all_targets
+    def __init__(self, whole: "CrossEntropy", taken: Taken, chosen: Tensor) -> None:
+        self.whole, self.taken, self.chosen = whole, taken, chosen
+        self.rows = chosen.shape[0]
+        self._targets: Tensor | None = None
         self._last_weights: tuple[Tensor, Tensor] | None = None
 
     def at(self, v: Tensor, theta: Tensor) -> Point:
         return _BatchPoint(self, v, theta)
 
     def batch(self, rows: Tensor) -> Objective:
-        return Batch(self.x[rows], self.chosen[rows], self._all_targets, self.weighted, self.ridge)
+        return self.whole.batch(self.chosen[rows])
 
-    @cached_property
     def targets(self) -> Tensor:
         """`[classes, n]`. A Hessian product needs none."""
-        return self._all_targets.index_select(1, self.chosen)
+        if self._targets is None:
+            self._targets = self.whole.targets.index_select(1, self.chosen)
+        return self._targets
 
     def weights(self, v: Tensor) -> Tensor:
         """`[P, 1, n]`. Variance reduction takes one batch at two θ, and mostly at one v."""
         if self._last_weights is None or self._last_weights[0] is not v:
-            self._last_weights = v, v.index_select(1, self.chosen).unsqueeze_(1)
+            weights = v.index_select(1, self.chosen)
+            self._last_weights = v, weights if v.shape[0] == 1 else weights.unsqueeze_(1)
         return self._last_weights[1]
 
 
 class _BatchPoint(Point):
+    _known_logits: Tensor | None = None
+    _known_probabilities: Tensor | None = None
+    _known_errors: Tensor | None = None
+    _known_gradient: Tensor | None = None
+    _last_change: tuple[Tensor, Tensor] | None = None
+
     def __init__(self, batch: Batch, v: Tensor, theta: Tensor) -> None:
-        self._batch, self._v, self._theta = batch, v, theta
-        self._known_logits: Tensor | None = None
-        self._known_probabilities: Tensor | None = None
-        self._weights = batch.weights(v) if batch.weighted else None
-        self._last_change: tuple[Tensor, Tensor] | None = None
+        self._batch, self._whole, self._v, self._theta = batch, batch.whole, v, theta
+        self._pack = theta.shape[0]
+        self._matrix = self._as_matrix(theta)
 
-    @cached_property
+    @property
     def value(self) -> Tensor:
-        losses = self._losses if self._weights is None else self._losses * self._weights.squeeze(1)
-        return losses.mean(dim=1, keepdim=True) + self._batch.ridge * dot(self._theta, self._theta)
+        losses = self._losses() * self._batch.weights(self._v) if self._whole.weighted else self._losses()
+        ridge = self._whole.ridge * dot(self._theta, self._theta)
+        return losses.view(self._pack, -1).mean(dim=1, keepdim=True) + ridge
 
-    @cached_property
+    @property
     def grad_v(self) -> Tensor:
-        return nothing(self._v) if self._weights is None else self._onto_v(self._losses)
+        return self._onto_v(self._losses()) if self._whole.weighted else nothing(self._v)
 
-    @cached_property
+    @property
     def grad_theta(self) -> Tensor:
-        return self._pull_back(self._probabilities - self._batch.targets, self._theta)
+        if self._known_gradient is None:
+            self._known_gradient = self._pull_back(self._errors(), self._matrix)
+        return self._known_gradient
 
     def hvp(self, u: Tensor) -> Tensor:
-        change = self._change(u) * (p := self._probabilities)
-        return self._pull_back(change.addcmul_(p, change.sum(1, True), value=-1), u)
+        matrix = self._as_matrix(u)
+        change = self._change(u, matrix) * (p := self._probabilities())
+        return self._pull_back(change.addcmul_(p, change.sum(-2, True), value=-1), matrix)
 
     def mixed(self, u: Tensor) -> Tensor:
-        if self._weights is None:
+        if not self._whole.weighted:
             return nothing(self._v)
-        return self._onto_v((self._change(u) * (self._probabilities - self._batch.targets)).sum(dim=1))
+        return self._onto_v((self._change(u) * self._errors()).sum(-2, True))
 
-    @property
     def _logits(self) -> Tensor:
         if self._known_logits is None:
-            self._known_logits = self._times_rows(self._theta)
+            self._known_logits = self._times_rows(self._matrix)
         return self._known_logits
 
-    @property
     def _probabilities(self) -> Tensor:
-        # Kept by hand, since `cached_property` takes a lock on Python 3.11, which so small a step feels.
         if self._known_probabilities is None:
-            self._known_probabilities = self._logits.softmax(1)
+            self._known_probabilities = self._logits().softmax(-2)
         return self._known_probabilities
 
-    @cached_property
-    def _losses(self) -> Tensor:
-        return self._logits.log_softmax(dim=1).mul_(self._batch.targets).sum(dim=1).neg_()
+    def _errors(self) -> Tensor:
+        if self._known_errors is None:
+            self._known_errors = self._probabilities() - self._batch.targets()
+        return self._known_errors
 
-    def _change(self, u: Tensor) -> Tensor:
+    def _losses(self) -> Tensor:
+        return self._logits().log_softmax(-2).mul_(self._batch.targets()).sum(-2, True).neg_()
+
+    def _change(self, u: Tensor, matrix: Tensor | None = None) -> Tensor:
         """Of the logits along u, which H u and J u share."""
         if self._last_change is None or self._last_change[0] is not u:
-            if self._known_logits is None and u.shape[0] == 1:  # too thin a product to run well alone
-                self._known_logits, change = self._times_rows(torch.cat([self._theta, u])).chunk(2)
+            matrix = self._as_matrix(u) if matrix is None else matrix
+            if self._known_logits is None and self._pack == 1:  # too thin a product to run well alone
+                self._known_logits, change = self._times_rows(torch.cat([self._matrix, matrix])).chunk(2)
             else:
-                change = self._times_rows(u)
+                change = self._times_rows(matrix)
             self._last_change = (u, change)
         return self._last_change[1]
 
-    def _times_rows(self, flat: Tensor) -> Tensor:
-        batch = self._batch
-        return times_transposed(flat.reshape(-1, batch.width), batch.x).view(flat.shape[0], -1, batch.rows)
+    def _as_matrix(self, flat: Tensor) -> Tensor:
+        return flat.reshape(-1, self._whole.features.width)
+
+    def _times_rows(self, matrix: Tensor) -> Tensor:
+        product = self._batch.taken.forward(matrix)
+        return product if self._pack == 1 else product.view(self._pack, -1, self._batch.rows)
 
     def _pull_back(self, residuals: Tensor, ridged: Tensor) -> Tensor:
-        """mean(weight · residual · x) + 2 · ridge · `ridged`. It overwrites `residuals`."""
-        x, rows, width = self._batch.x, self._batch.rows, self._batch.width
-        if self._weights is not None:
-            residuals.mul_(self._weights)
-        start, residuals = ridged.reshape(-1, width), residuals.view(-1, rows)
-        return added_product(start, residuals, x, 2 * self._batch.ridge, 1 / rows).view_as(ridged)
+        """mean(weight · residual · x) + 2 · ridge · `ridged`."""
+        batch, whole = self._batch, self._whole
+        if whole.weighted:
+            residuals = residuals * batch.weights(self._v)
+        if self._pack > 1:
+            residuals = residuals.view(-1, batch.rows)
+        return batch.taken.backward(residuals, 1 / batch.rows, ridged, 2 * whole.ridge).view(self._pack, -1)
 
     def _onto_v(self, per_row: Tensor) -> Tensor:
-        return scattered(self._v, self._batch.chosen, per_row / self._batch.rows)
+        per_row = per_row if self._pack == 1 else per_row.squeeze_(1)
+        return scattered(self._v, self._batch.chosen, per_row.div_(self._batch.rows))

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bisweep.tasks.cleaning.features import Features, features_of
+from bisweep.tasks.cleaning.features import DenseFeatures, Features
 from bisweep.tasks.cleaning.objective import CrossEntropy
+from bisweep.tasks.cleaning.sparse import MixedFeatures, has_sparse_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,9 @@ class Scale:
         return cls(float(mean), float(variance.sqrt()) or 1.0)
 
     def features(self, raw: Tensor, device: torch.device) -> Features:
-        return features_of(raw.to(device), self.mean, self.deviation)
+        """(raw − mean) / deviation, in the form that multiplies quickest on the device."""
+        raw = raw.to(device)
+        return (MixedFeatures if has_sparse_columns(raw) else DenseFeatures)(raw, self.mean, self.deviation)
 
 
 @dataclass(frozen=True)

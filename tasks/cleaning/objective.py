@@ -4,7 +4,7 @@ Logits and their kin are `[P, classes, n]`, and θ is a flattened `[classes, d +
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import tee
 
@@ -37,6 +37,7 @@ class CrossEntropy(Objective):
         self.weighted = weighted
         self.ridge = ridge
         self.rows = len(labels)
+        self._on_cpu = labels.is_cpu
         self._last_fit: Fit | None = None
 
     def at(self, v: Tensor, theta: Tensor) -> Point:
@@ -46,64 +47,83 @@ class CrossEntropy(Objective):
         return _Point(self, v, self._last_fit)
 
     def fit(self, theta: Tensor) -> "Fit":
-        return Fit(self.features, self.labels, self.classes, theta)
+        return Fit(self.features, self._blocks, theta)
 
     def batch(self, rows: Tensor) -> Objective:
-        rows = rows.to(self.labels.device, non_blocking=True)
-        return Batch(self.features.take(rows), rows, self._targets, self.weighted, self.ridge)
+        if not self._on_cpu:
+            rows = rows.to(self.labels.device, non_blocking=True)
+        return Batch(self, self.features.take(rows), rows)
 
     @cached_property
-    def _targets(self) -> Tensor:
+    def targets(self) -> Tensor:
+        """`[classes, n]`: the labels, one-hot."""
         return F.one_hot(self.labels, self.classes).T.contiguous().to(self.features.dtype)
+
+    @cached_property
+    def _blocks(self) -> list["_Labels"]:
+        pairs = zip(self.features.split(self.labels), self.features.split(self.targets), strict=True)
+        return [_Labels(labels, targets) for labels, targets in pairs]
+
+
+class _Labels:
+    """Those of one block."""
+
+    def __init__(self, labels: Tensor, targets: Tensor) -> None:
+        self.targets = targets
+        self._places = labels * len(labels) + torch.arange(len(labels), device=labels.device)
+
+    def pick(self, per_class: Tensor) -> Tensor:
+        """`[P, classes, n]` → `[P, n]`: each row's entry at its label. `gather` takes three times as long."""
+        return per_class.flatten(1).index_select(1, self._places)
 
 
 class Fit:
     """What follows from θ alone. Tensors with an axis of classes are kept block by block."""
 
-    def __init__(self, features: Features, labels: Tensor, classes: int, theta: Tensor) -> None:
+    def __init__(self, features: Features, labels: list[_Labels], theta: Tensor) -> None:
         self.theta = theta
         self._features = features
-        self._classes = classes
-        self._labels = labels.expand(len(theta), 1, -1)
+        self._labels = labels
 
     @property
     def probabilities(self) -> Tensor:
         """`[P, classes, n]`."""
-        return torch.cat(self._probabilities, dim=2)
+        return self._features.join(self._probabilities)
 
-    @property
+    @cached_property
     def losses(self) -> Tensor:
         """`[P, n]`: each row's cross-entropy."""
-        return self._softmax[2]
+        _, totals, at_labels = self._softmax
+        pairs = zip(totals, at_labels, strict=True)
+        return self._features.join([total.squeeze(1).log().sub_(each, alpha=LN2) for total, each in pairs])
 
-    def gradient(self, shares: Tensor) -> Tensor:
+    def gradient(self, shares: Sequence[Tensor]) -> Tensor:
         """Of the sum of shares · losses."""
-        blocks = zip(self._probabilities, self._split(shares), self._split(self._labels), strict=True)
-        return self._pull_back((p * share).scatter_add_(1, label, -share) for p, share, label in blocks)
+        blocks = zip(self._probabilities, shares, self._labels, strict=True)
+        return self._pull_back((p - labels.targets).mul_(share) for p, share, labels in blocks)
 
     def shifts(self, u: Tensor) -> Iterator[Tensor]:
         """How the log-probabilities change along u: X u, less its mean under the probabilities."""
         for change, p in zip(self._logits(u), self._probabilities, strict=True):
             yield change.sub_((change * p).sum(dim=1, keepdim=True))
 
-    def gradient_change(self, shifts: Iterable[Tensor], shares: Tensor) -> Tensor:
-        blocks = zip(shifts, self._probabilities, self._split(shares), strict=True)
+    def gradient_change(self, shifts: Iterable[Tensor], shares: Sequence[Tensor]) -> Tensor:
+        blocks = zip(shifts, self._probabilities, shares, strict=True)
         return self._pull_back((shift * p).mul_(share) for shift, p, share in blocks)
 
     def loss_changes(self, shifts: Iterable[Tensor]) -> Tensor:
-        blocks = zip(shifts, self._split(self._labels), strict=True)
-        return torch.cat([shift.gather(1, label) for shift, label in blocks], dim=2).squeeze(1).neg_()
+        blocks = zip(shifts, self._labels, strict=True)
+        return self._features.join([labels.pick(shift) for shift, labels in blocks]).neg_()
 
     @cached_property
-    def _softmax(self) -> tuple[list[Tensor], list[Tensor], Tensor]:
-        """Each block's powers and their totals, and the losses. In base 2, where powers are quickest."""
-        powers, totals, losses = [], [], []
-        for logits, label in zip(self._logits(self.theta / LN2), self._split(self._labels), strict=True):
-            at_label = logits.sub_(logits.amax(dim=1, keepdim=True)).gather(1, label)
+    def _softmax(self) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        """Each block's powers, their totals, and its labels' logits. In base 2, where powers are quickest."""
+        powers, totals, at_labels = [], [], []
+        for logits, labels in zip(self._logits(self.theta / LN2), self._labels, strict=True):
+            at_labels.append(labels.pick(logits.sub_(logits.amax(dim=1, keepdim=True))))
             powers.append(logits.exp2_())
             totals.append(logits.sum(dim=1, keepdim=True))
-            losses.append(totals[-1].log().sub_(at_label, alpha=LN2))
-        return powers, totals, torch.cat(losses, dim=2).squeeze(1)
+        return powers, totals, at_labels
 
     @cached_property
     def _probabilities(self) -> list[Tensor]:
@@ -112,13 +132,10 @@ class Fit:
 
     def _logits(self, weights: Tensor) -> Iterator[Tensor]:
         for block in self._features.forward(weights.reshape(-1, self._features.width)):
-            yield block.view(len(weights), self._classes, -1)
+            yield block.view(len(weights), -1, block.shape[1])
 
     def _pull_back(self, residuals: Iterable[Tensor]) -> Tensor:
         return self._features.backward(block.flatten(0, 1) for block in residuals).reshape(self.theta.shape)
-
-    def _split(self, per_row: Tensor) -> list[Tensor]:
-        return [per_row[..., block] for block in self._features.blocks]
 
 
 class _Point(Point):
@@ -130,8 +147,9 @@ class _Point(Point):
 
     @cached_property
     def value(self) -> Tensor:
-        theta = self._fit.theta
-        return dot(self._shares.squeeze(1), self._fit.losses) + self._objective.ridge * dot(theta, theta)
+        objective, theta, losses = self._objective, self._fit.theta, self._fit.losses
+        total = dot(self._v, losses) if objective.weighted else losses.sum(dim=1, keepdim=True)
+        return total / objective.rows + objective.ridge * dot(theta, theta)
 
     @cached_property
     def grad_v(self) -> Tensor:
@@ -162,12 +180,11 @@ class _Point(Point):
         return now
 
     @cached_property
-    def _shares(self) -> Tensor:
-        """`[P, 1, n]`: each row's part in the mean."""
-        objective, theta = self._objective, self._fit.theta
-        if not objective.weighted:
-            return theta.new_full((1, 1, 1), 1 / objective.rows).expand(len(theta), 1, objective.rows)
-        return self._v.unsqueeze(1) / objective.rows
+    def _shares(self) -> Sequence[Tensor]:
+        """`[P, 1, n]` in blocks: each row's part in the mean."""
+        objective = self._objective
+        weights = self._v if objective.weighted else self._fit.theta.new_ones(1, objective.rows)
+        return objective.features.split(weights.unsqueeze(1) / objective.rows)
 
     def _zero_in_v(self) -> Tensor:
         return self._v.new_zeros(()).expand_as(self._v)

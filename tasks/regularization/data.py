@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from bisweep.tasks.cache import cache_path, cached, checksum, data_folder, fetched
+from bisweep.tasks.csr import Csr
 from bisweep.tasks.downloads import newsgroups
-from bisweep.tasks.regularization.sparse import Csr, SparseRows
+from bisweep.tasks.regularization.sparse import SparseRows
 
 CLASSES = 20
 #: Sizes, for estimates that are made before the data is read.

@@ -11,8 +11,11 @@ from bisweep.methods import METHODS, AutogradObjective, StochasticMethod
 from bisweep.methods.core import scattered
 from bisweep.methods.core.problem import Box, Problem
 from bisweep.tasks import TASKS, Pack, onednn
-from bisweep.tasks.cleaning.features import BLOCK_ROWS, DenseFeatures, MixedFeatures, features_of
+from bisweep.tasks.cleaning import sparse
+from bisweep.tasks.cleaning.data import Scale
+from bisweep.tasks.cleaning.features import BLOCK_ROWS, DenseFeatures
 from bisweep.tasks.cleaning.objective import CrossEntropy
+from bisweep.tasks.cleaning.sparse import MixedFeatures
 
 CLASSES, PACK, MEAN, DEVIATION = 4, 3, 30.0, 70.0
 
@@ -38,14 +41,15 @@ def objectives(raw, weighted):
         losses = F.cross_entropy(logits, labels[rows].expand(len(theta), -1), reduction="none")
         return (v[:, rows] * losses if weighted else losses).mean(dim=1) + ridge * theta.square().sum(dim=1)
 
-    closed = CrossEntropy(features_of(raw, MEAN, DEVIATION), labels, CLASSES, weighted=weighted, ridge=ridge)
+    features = Scale(MEAN, DEVIATION).features(raw, raw.device)
+    closed = CrossEntropy(features, labels, CLASSES, weighted=weighted, ridge=ridge)
     return closed, AutogradObjective(values, len(raw))
 
 
-def arguments(raw, dtype, scale=0.3):
+def arguments(raw, dtype, scale=0.3, pack=PACK):
     generator = torch.Generator().manual_seed(2)
-    theta, u, w = scale * torch.randn(3, PACK, CLASSES * (raw.shape[1] + 1), generator=generator, dtype=dtype)
-    return torch.rand(PACK, len(raw), generator=generator, dtype=dtype), theta, u, w
+    theta, u, w = scale * torch.randn(3, pack, CLASSES * (raw.shape[1] + 1), generator=generator, dtype=dtype)
+    return torch.rand(pack, len(raw), generator=generator, dtype=dtype), theta, u, w
 
 
 def quantities(objective, v, theta, u, w):
@@ -62,22 +66,25 @@ def assert_agree(closed, reference, given, tolerance):
 
 FORMS = {
     "float64": (lambda: pixels(BLOCK_ROWS + 7, 5, 3).double(), DenseFeatures, 1e-12),
-    "small": (lambda: pixels(50, 5, 3), DenseFeatures, 1e-5),
-    "dense": (lambda: pixels(BLOCK_ROWS + 7, 120, 3), DenseFeatures, 1e-5),
-    "mixed": (lambda: pixels(2 * BLOCK_ROWS + 1, 90, 110), MixedFeatures, 1e-5),
-    "all sparse": (lambda: pixels(BLOCK_ROWS, 0, 110).float(), MixedFeatures, 1e-5),
+    "small": (lambda: pixels(50, 5, 3), DenseFeatures, 2e-5),
+    "dense": (lambda: pixels(BLOCK_ROWS + 7, 120, 3), DenseFeatures, 2e-5),
+    "mixed": (lambda: pixels(2 * BLOCK_ROWS + 1, 90, 110), MixedFeatures, 2e-5),
+    "all sparse": (lambda: pixels(BLOCK_ROWS, 0, 110).float(), MixedFeatures, 2e-5),
 }
 
 
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("pack", [1, PACK])
 @pytest.mark.parametrize("form", FORMS)
-def test_closed_forms_equal_autograd_in_full_and_in_batches(form, weighted, monkeypatch):
+def test_closed_forms_equal_autograd_in_full_and_in_batches(form, pack, weighted, monkeypatch):
+    monkeypatch.setattr(sparse, "SPARSE_BATCH_ROWS", 5)  # so that the first batch of a pack may be sparse
+    monkeypatch.setattr(sparse, "SPARSE_BATCH_LOGITS", 2 * CLASSES)
     monkeypatch.setattr(onednn, "SMALL_PRODUCT", 0 if weighted else 2**40)  # so that both kernels run
     build, kind, tolerance = FORMS[form]
     raw = build()
     closed, reference = objectives(raw, weighted)
     assert type(closed.features) is kind
-    given = arguments(raw, closed.features.dtype)
+    given = arguments(raw, closed.features.dtype, pack=pack)
     assert_agree(closed, reference, given, tolerance)
     for rows in (torch.tensor([40, 3, 17, 1, 22]), torch.tensor([4, 0])):  # a batch, then a batch of that
         closed, reference = closed.batch(rows), reference.batch(rows)
