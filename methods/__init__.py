@@ -35,7 +35,7 @@ from bisweep.methods.core.meter import Meter
 from bisweep.methods.core.method import METHODS, Method, footprint_of
 from bisweep.methods.core.objective import Objective, Point
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled, dot
+from bisweep.methods.core.rowwise import add_scaled, dot, sub_scaled
 from bisweep.methods.core.solve import Result, solve
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod
@@ -64,4 +64,5 @@ __all__ = [
     "inherited",
     "setting",
     "solve",
+    "sub_scaled",
 ]

@@ -10,7 +10,7 @@ from bisweep.methods.core.linear import conjugate_gradients
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.objective import Point
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.rowwise import sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.settings import setting
 
@@ -53,5 +53,5 @@ class AidFixedPoint(Aid):
         rate = (self._unscheduled or self).inner_lr
         u = rate * target  # the first step, from zero, needs no product
         for _ in range(self.solver_steps - 1):
-            u = add_scaled(u, -rate, g.hvp(u) - target)
+            u = sub_scaled(u, rate, g.hvp(u) - target)
         return u

@@ -4,7 +4,7 @@ import torch
 
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.rowwise import sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod
 from bisweep.settings import setting
@@ -32,6 +32,6 @@ class Amigo(StochasticMethod):
         f = problem.outer.sample(self.batch_size, generator).at(v, theta)
         for _ in range(self.solver_steps):
             g = problem.inner.sample(self.batch_size, generator).at(v, theta)
-            u = add_scaled(u, -self.inner_lr, g.hvp(u) - f.grad_theta)
+            u = sub_scaled(u, self.inner_lr, g.hvp(u) - f.grad_theta)
         g = problem.inner.sample(self.batch_size, generator).at(v, theta)
         return self.move_v(problem, state.update(theta=theta, u=u), f.grad_v - g.mixed(u))

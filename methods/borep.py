@@ -5,7 +5,7 @@ import torch
 from bisweep.methods.core.directions import points, u_direction, v_direction
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.rowwise import sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod, sampled
 from bisweep.settings import inherited, setting
@@ -36,7 +36,7 @@ class BoRep(StochasticMethod):
     def step(self, problem: Problem, state: State) -> State:
         v, theta, generator = state.v, state.theta, state.generator()
         f, g = points(sampled(problem, self.batch_size, generator), v, theta)
-        u = add_scaled(state["u"], -self.neumann_lr, u_direction(f, g, state["u"]))
+        u = sub_scaled(state["u"], self.neumann_lr, u_direction(f, g, state["u"]))
         direction = v_direction(f, problem.inner.sample(self.batch_size, generator).at(v, theta), u)
         if state.step % self.period == 0:
             theta = self.sgd(problem.inner, v, theta, self.inner_steps, generator)

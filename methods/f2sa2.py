@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from bisweep.methods.core.directions import points
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.rowwise import add_scaled, sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod, sampled
 from bisweep.settings import inherited, setting
@@ -38,7 +38,7 @@ class F2sa2(StochasticMethod):
             batches = sampled(problem, self.batch_size, generator)
             (f, g), (f_minus, g_minus) = points(batches, v, plus), points(batches, v, minus)
             plus = self.move_theta(plus, add_scaled(g.grad_theta, 1 / self.multiplier, f.grad_theta))
-            descent = add_scaled(g_minus.grad_theta, -1 / self.multiplier, f_minus.grad_theta)
+            descent = sub_scaled(g_minus.grad_theta, 1 / self.multiplier, f_minus.grad_theta)
             minus = self.move_theta(minus, descent, name="minus")
 
         batches = sampled(problem, self.batch_size, generator)

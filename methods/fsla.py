@@ -5,7 +5,7 @@ import torch
 from bisweep.methods.core.directions import points, u_direction, v_direction
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.rowwise import sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import DecayingMethod, sampled, storm
 from bisweep.settings import setting
@@ -34,9 +34,7 @@ class Fsla(DecayingMethod):
         g = problem.inner.sample(self.batch_size, generator).at(v, state.theta)
         theta = self.move_theta(state.theta, g.grad_theta, self.inner_lr * decay)
         batches = sampled(problem, self.batch_size, generator)
-        u = add_scaled(
-            state["u"], -self.inner_lr * decay, u_direction(*points(batches, v, theta), state["u"])
-        )
+        u = sub_scaled(state["u"], self.inner_lr * decay, u_direction(*points(batches, v, theta), state["u"]))
 
         batches = sampled(problem, self.batch_size, generator)
         d_v = v_direction(*points(batches, v, theta), u)

@@ -9,7 +9,7 @@ from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.objective import Point
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.rowwise import sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.settings import setting
 
@@ -43,7 +43,7 @@ class Itd(DescendingMethod):
             if moments:
                 adjoint, of_moments = moments.reverse(g.grad_theta, self.inner_lr, theta_adjoint, of_moments)
             else:
-                adjoint = add_scaled(self.inner_momentum * adjoint, -self.inner_lr, theta_adjoint)
+                adjoint = sub_scaled(self.inner_momentum * adjoint, self.inner_lr, theta_adjoint)
             direction = direction + g.mixed(adjoint)
             if path:
                 theta_adjoint = theta_adjoint + g.hvp(adjoint)

@@ -5,7 +5,7 @@ import torch
 from bisweep.methods.core.directions import directions
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.rowwise import sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod, sampled
 from bisweep.settings import inherited, setting
@@ -34,5 +34,5 @@ class MaSoba(StochasticMethod):
         theta, u = state.theta, state["u"]
         d = directions(sampled(problem, self.batch_size, state.generator()), theta, u, state.v)
         average = state["average"].lerp(d.v, self.averaging)
-        theta, u = self.move_theta(theta, d.theta), add_scaled(u, -self.inner_lr, d.u)
+        theta, u = self.move_theta(theta, d.theta), sub_scaled(u, self.inner_lr, d.u)
         return self.move_v(problem, state.update(theta=theta, u=u, average=average), average)

@@ -9,7 +9,7 @@ from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.objective import Objective
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.rowwise import sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod
 from bisweep.settings import setting
@@ -64,7 +64,7 @@ class Saba(StochasticMethod):
         d_u = g_batch.saga(tables, "hvp", g.hvp(u)) + f_batch.saga(tables, "f_theta", f.grad_theta)
         d_v = g_batch.saga(tables, "mixed", g.mixed(u)) + f_batch.saga(tables, "f_v", f.grad_v)
 
-        theta, u = self.move_theta(theta, g_theta), add_scaled(u, -self.inner_lr, d_u)
+        theta, u = self.move_theta(theta, g_theta), sub_scaled(u, self.inner_lr, d_u)
         return self.move_v(problem, state.update(**{**tables, "theta": theta, "u": u}), d_v)
 
     def _batches(self, rows: int) -> int:

@@ -4,7 +4,7 @@ import torch
 
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.rowwise import sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import DecayingMethod
 
@@ -27,8 +27,9 @@ class Soba(DecayingMethod):
         f = problem.outer.sample(self.batch_size, generator).at(v, theta)
         g = problem.inner.sample(self.batch_size, generator).at(v, theta)
         decay = self.scaled_decay(state, 1 / 2)
+        rate = self.inner_lr * decay
         state = state.update(
-            theta=self.move_theta(theta, g.grad_theta, self.inner_lr * decay),
-            u=add_scaled(u, -self.inner_lr * decay, g.hvp(u) + f.grad_theta),
+            theta=self.move_theta(theta, g.grad_theta, rate),
+            u=sub_scaled(u, rate, g.hvp(u) + f.grad_theta),
         )
         return self.move_v(problem, state, f.grad_v + g.mixed(u), self.outer_lr * decay)

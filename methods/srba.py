@@ -6,7 +6,7 @@ from bisweep.methods.core.directions import directions
 from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.rowwise import sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod, sampled
 from bisweep.settings import setting
@@ -41,7 +41,7 @@ class Srba(StochasticMethod):
         state = state.update(
             previous_theta=theta, previous_u=u, previous_v=v, d_theta=d_theta, d_u=d_u, d_v=d_v
         )
-        state = state.update(theta=self.move_theta(theta, d_theta), u=add_scaled(u, -self.inner_lr, d_u))
+        state = state.update(theta=self.move_theta(theta, d_theta), u=sub_scaled(u, self.inner_lr, d_u))
         return self.move_v(problem, state, d_v)
 
     def footprint(self, sizes: Sizes) -> Footprint:

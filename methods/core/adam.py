@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bisweep.methods.core.rowwise import PerRow, add_scaled, ratio_or_zero
+from bisweep.methods.core.rowwise import PerRow, ratio_or_zero, sub_scaled
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
@@ -37,7 +37,7 @@ class Moments(NamedTuple):
 
     def move(self, x: Tensor, rate: PerRow) -> Tensor:
         """x − rate · m̂ / (√ŝ + ε), where the hats correct for the moments' start at zero."""
-        return add_scaled(x, -rate / self._weight(BETA1), self.mean / self._root().add_(EPSILON))
+        return sub_scaled(x, rate / self._weight(BETA1), self.mean / self._root().add_(EPSILON))
 
     def reverse(
         self, gradient: Tensor, rate: PerRow, adjoint: Tensor, later: tuple[Tensor, Tensor]

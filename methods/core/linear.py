@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bisweep.methods.core.rowwise import add_scaled, dot, ratio_or_zero
+from bisweep.methods.core.rowwise import add_scaled, dot, ratio_or_zero, sub_scaled
 
 
 def conjugate_gradients(
@@ -24,7 +24,7 @@ def conjugate_gradients(
         flat = curvature.abs() <= eps * steepest * direction_size
         length = torch.where(flat, 0.0, size / curvature)
         u = add_scaled(u, length, direction)
-        residual = add_scaled(residual, -length, product)
+        residual = sub_scaled(residual, length, product)
         previous, size = size, dot(residual, residual)
         # A row with no residual or no curvature has stopped: a zero direction holds its u.
         stopped, kept = flat | (size <= solved), size / previous

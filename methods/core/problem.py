@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bisweep.methods.core.functions import UserFunction, lift_objective, lift_projection
 from bisweep.methods.core.objective import Objective
-from bisweep.methods.core.rowwise import PerRow, add_scaled
+from bisweep.methods.core.rowwise import PerRow, sub_scaled
 from bisweep.methods.core.scattered import is_scattered
 from bisweep.methods.core.shapes import Shape
 from bisweep.settings import Spec
@@ -83,15 +83,15 @@ class Problem:
             return self
         return replace(self._with_shapes(v_shape, theta_shape), condition=self.condition)
 
-    def moved(self, v: Tensor, scale: PerRow, step: Tensor) -> Tensor:
-        """project(v + scale · step)."""
+    def moved(self, v: Tensor, rate: PerRow, direction: Tensor) -> Tensor:
+        """project(v − rate · direction)."""
         box = self.project
         if not isinstance(box, Box):
-            return self.project(add_scaled(v, scale, step))
-        if not is_scattered(step):
-            return add_scaled(v, scale, step).clamp_(box.low, box.high)
-        touched = self.moved(v.index_select(1, step.columns), scale, step.entries)
-        return box(v).index_copy_(1, step.columns, touched)
+            return self.project(sub_scaled(v, rate, direction))
+        if not is_scattered(direction):
+            return sub_scaled(v, rate, direction).clamp_(box.low, box.high)
+        touched = self.moved(v.index_select(1, direction.columns), rate, direction.entries)
+        return box(v).index_copy_(1, direction.columns, touched)
 
     def with_v_frozen(self, v: Tensor) -> "Problem":
         """This problem with v held at `v`, whatever a method does."""

@@ -23,6 +23,11 @@ def add_scaled(x: Tensor, scale: PerRow, y: Tensor) -> Tensor:
     return torch.addcmul(x, scale, y) if isinstance(scale, Tensor) else torch.add(x, y, alpha=scale)
 
 
+def sub_scaled(x: Tensor, scale: PerRow, y: Tensor) -> Tensor:
+    """`x - scale * y`, likewise."""
+    return torch.addcmul(x, scale, y, value=-1) if isinstance(scale, Tensor) else torch.sub(x, y, alpha=scale)
+
+
 def ratio_or_zero(numerator: Tensor, denominator: Tensor) -> Tensor:
     return torch.where(denominator == 0, 0.0, numerator / denominator)
 

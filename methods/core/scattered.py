@@ -1,7 +1,7 @@
 """A direction in v that is zero outside a few columns, as a batch's is when v has an entry for each row."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeGuard
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 #: With fewer entries than this, a pass over all of them costs less than avoiding it.
-LEAST_ENTRIES = 100_000
+LEAST_ENTRIES = 50_000
 
 
 class Scattered(Tensor):
@@ -38,7 +38,8 @@ class Scattered(Tensor):
     def _plus(self, other: Any, sign: int) -> Tensor:
         if is_scattered(self) and is_scattered(other) and other.full_shape == self.full_shape:
             if not self.columns.numel():
-                return Scattered(self.full_shape, other.columns, sign * other.entries)
+                entries = other.entries if sign > 0 else -other.entries
+                return Scattered(self.full_shape, other.columns, entries)
             if other.columns is self.columns:
                 return Scattered(self.full_shape, self.columns, self.entries.add(other.entries, alpha=sign))
         return self.full.add(other, alpha=sign)
@@ -68,4 +69,9 @@ def nothing(like: Tensor) -> Tensor:
     """Zeros that cost no pass over memory."""
     if like.numel() < LEAST_ENTRIES:
         return like.new_zeros(()).expand_as(like)
-    return Scattered(like.shape, like.new_empty(0, dtype=torch.int64), like[:, :0])
+    return Scattered(like.shape, *_empty(like.shape[0], like.dtype, like.device))
+
+
+@cache
+def _empty(pack: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    return torch.empty(0, dtype=torch.int64, device=device), torch.empty(pack, 0, dtype=dtype, device=device)

@@ -11,7 +11,7 @@ from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.method import Method
 from bisweep.methods.core.objective import Objective, Point
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import PerRow, add_scaled
+from bisweep.methods.core.rowwise import PerRow, add_scaled, sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.settings import setting
 
@@ -106,10 +106,9 @@ class Estimator:
     def hypergradient(self, v: Tensor, theta: Tensor, g: Point | None = None) -> Tensor:
         f, g = self.outer.at(v, theta), g or self.inner.at(v, theta)
         total = term = f.grad_theta
-        back = -self.rate
         for batch in self.hessians:
             point = g if batch is self.inner else batch.at(v, theta)
-            term = add_scaled(term, back, point.hvp(term))
+            term = sub_scaled(term, self.rate, point.hvp(term))
             total = total + term
         return f.grad_v - g.mixed(self.rate * total)
 
@@ -124,7 +123,7 @@ class CutEstimator(Estimator):
         f, g = self.outer.at(v, theta), g or self.inner.at(v, theta)
         u = self.terms * self.rate * f.grad_theta
         for batch in self.hessians:
-            u = add_scaled(u, -self.rate, batch.at(v, theta).hvp(u))
+            u = sub_scaled(u, self.rate, batch.at(v, theta).hvp(u))
         return f.grad_v - g.mixed(u)
 
     @staticmethod

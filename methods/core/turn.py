@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from bisweep.methods.core.adam import Moments
-from bisweep.methods.core.rowwise import PerRow, add_scaled
+from bisweep.methods.core.rowwise import PerRow, sub_scaled
 from bisweep.methods.core.state import State
 
 
@@ -38,7 +38,7 @@ class Turn:
             self.latest = self._moments[name] = self.moments(name, x).after(direction)
             self._reached[name] = self._moments[name].move(x, rate)
         else:
-            self._reached[name] = add_scaled(x, -rate, direction)
+            self._reached[name] = sub_scaled(x, rate, direction)
         return self._reached[name]
 
     def aside(self) -> "Turn":

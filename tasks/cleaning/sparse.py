@@ -145,7 +145,7 @@ class _TakenMixed(Taken):
 
 
 def _like_rows_together(raw: Tensor) -> Tensor:
-    """An order of the rows. They are halved again and again along the way in which their zeros differ most."""
+    """An order of the rows, from halving them again and again along the axis where zeros differ most."""
     sample = (_sample(raw) != 0).float()
     sample -= sample.mean(dim=0)
     axes = sample[:16].T

@@ -171,7 +171,7 @@ def test_a_scattered_direction_is_an_ordinary_tensor_to_a_users_method():
         lambda x: torch.autograd.grad(2 * leaf, leaf, x)[0],
         lambda x: pickle.loads(pickle.dumps(x)),
         lambda x: copy.deepcopy(x),
-        lambda x: (x.clamp_(-1, 1), Problem(None, None, Box(0, 1)).moved(full + 0.5, -0.1, x))[1],
+        lambda x: (x.clamp_(-1, 1), Problem(None, None, Box(0, 1)).moved(full + 0.5, 0.1, x))[1],
     ]
     for use in uses:
         direction = scattered.Scattered(full.shape, torch.tensor([3, 1]), torch.tensor([[-3.0, 2.0]]))
