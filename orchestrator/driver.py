@@ -183,8 +183,7 @@ class _Work:
         checkpoints = Checkpoints(filesystem, f"{root}/{self.store.manifest.id}")
         files = fetch_ahead(plan, quiet=True) if options.address and options.storage else []
         data = SharedData.sent(filesystem, f"{checkpoints.root}/data", files)
-        self.tracker.start()
-        with cluster.connected(options) as environment:
+        with cluster.connected(options, meanwhile=self.tracker.start) as environment:
             self.tracker.wait_until_open()
             # Ray must not be imported before `connected` has set its environment.
             from bisweep.orchestrator.execution.tune_runner import run_jobs

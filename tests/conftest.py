@@ -120,7 +120,7 @@ def registries(tmp_path):
 def without_ray(monkeypatch, shared_migrations, drain):
     """Whole sweeps run in this process, with all but Ray. Returns the list of their jobs."""
     jobs, runner = [], "bisweep.orchestrator.execution.tune_runner.run_jobs"
-    monkeypatch.setattr(cluster, "connected", lambda options: nullcontext({}))
+    monkeypatch.setattr(cluster, "connected", lambda options, meanwhile=dict: nullcontext(meanwhile() or {}))
     monkeypatch.setattr(cluster, "find_placement", lambda *_: Placement("cpu", 1, 2**32))
     monkeypatch.setattr(runner, lambda queue, setup, *_: drain(queue, setup, jobs))
     return jobs

@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from bisweep.allocator import ALLOCATOR_ENVIRONMENT
@@ -53,13 +53,19 @@ _NO_PLAIN_HTTP = {"all_proxy": "none://none", "no_proxy": "localhost,127.0.0.1",
 
 
 @contextmanager
-def connected(options: Options) -> Iterator[dict[str, str | None]]:
-    """Yields the environment that workers must restore. A caller's own Ray is used, and left running."""
+def connected(
+    options: Options, meanwhile: Callable[[], None] = lambda: None
+) -> Iterator[dict[str, str | None]]:
+    """Yields the environment that workers must restore. A caller's own Ray is used, and left running.
+
+    `meanwhile` is called once Ray is imported, to start what can go on while Ray does.
+    """
     pending = PENDING_ON_A_CLUSTER if options.address else options.workers or usable_cores()
     defaults = _TUNE_DEFAULTS | {"TUNE_MAX_PENDING_TRIALS_PG": str(pending)}
     with environment(_QUIET | ({} if options.address else _LOCAL), defaults):
         import ray
 
+        meanwhile()
         if ray.is_initialized():
             yield {}
             return
@@ -72,10 +78,12 @@ def connected(options: Options) -> Iterator[dict[str, str | None]]:
             restored = _join(options.address) if options.address else _start(options)
             if signal.getsignal(signal.SIGTERM) != on_sigterm:  # Ray's handler would exit without a word
                 signal.signal(signal.SIGTERM, on_sigterm)
+            gc.freeze()  # or the collection below would search all that the libraries hold
             yield restored
         finally:
             # Ray ends the process if another thread collects a handle of an actor during the shutdown.
             gc.collect()
+            gc.unfreeze()
             ray.shutdown()
 
 
@@ -91,6 +99,8 @@ def _start(options: Options, tries: int = START_TRIES) -> dict[str, str | None]:
                 object_store_memory=OBJECT_STORE_BYTES,
                 logging_level=logging.CRITICAL,
                 log_to_driver=False,
+                # A tenth of a worker's start would go on it. `PackTrainable` turns it on again.
+                runtime_env={"worker_process_setup_hook": "gc.disable"},
             )
     except Exception as error:  # Ray raises a bare one when it times out
         if "timed out" in str(error) and tries > 1:

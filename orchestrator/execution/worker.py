@@ -1,5 +1,6 @@
 """The Tune trainable that works through jobs. Its actor is reused, so data is loaded once a worker."""
 
+import gc
 import io
 import pickle
 import socket
@@ -46,6 +47,8 @@ class PackTrainable(tune.Trainable):
     """Once its job is done it idles, keeping its actor warm until there is a use for it."""
 
     def setup(self, config: dict[str, Any], setup: Setup) -> None:  # type: ignore[override]
+        gc.freeze()  # what the libraries hold lasts as long as the worker
+        gc.enable()
         set_environment(setup.environment)
         sys.path += [folder for folder in setup.import_folders if folder not in sys.path]
         self._setup = setup

@@ -41,7 +41,7 @@ class Tracker:
         self.warnings: list[str] = []
 
     def start(self) -> None:
-        """MLflow is imported, and its database opened, while Ray starts."""
+        """MLflow and Tune are imported, and the database opened, while Ray starts."""
         self._thread.start()
 
     def expect_models(self) -> None:
@@ -77,6 +77,8 @@ class Tracker:
 
     def _follow(self) -> None:
         self._attempt(lambda mirror: None, everything=False)
+        with suppress(Exception):  # the driver's own import will report it
+            import_module("ray.tune")
         self._opened.set()
         while not self._closing.wait(SYNC_SECONDS):
             if self._to_import:
