@@ -26,6 +26,8 @@ PENDING_ON_A_CLUSTER = 64
 EXPLAIN_WAIT_SECONDS = 300.0
 #: Ray gives its processes a fixed 30 seconds to start. A busy core, or a cold network disk, needs more.
 START_TRIES = 3
+#: Marks a Ray that the sweep started for itself, which no other node can join.
+_OUR_OWN = "bisweep-local"
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -94,6 +96,7 @@ def _start(options: Options, tries: int = START_TRIES) -> dict[str, str | None]:
         with environment(_NO_PLAIN_HTTP):
             ray.init(
                 address="local",
+                namespace=_OUR_OWN,
                 num_cpus=options.workers * options.threads if options.workers else usable_cores(),
                 include_dashboard=False,
                 object_store_memory=OBJECT_STORE_BYTES,
@@ -172,7 +175,8 @@ def find_placement(options: Options, task: Task) -> Placement:
         fall_back_to_cores(options.device, found)
     # Ray knows a container's limit, but not a Slurm job's.
     memory = resources["memory"] if options.address else min(resources["memory"], usable_memory())
-    return Placement("cpu", int(workers), memory / workers)
+    is_fixed = ray.get_runtime_context().namespace == _OUR_OWN
+    return Placement("cpu", int(workers), memory / workers, is_fixed=is_fixed)
 
 
 def _probe_a_gpu() -> int | str:

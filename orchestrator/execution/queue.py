@@ -43,8 +43,13 @@ class JobQueue:
         return not self._open
 
     @property
-    def has_waiting(self) -> bool:
-        return bool(self._waiting)
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def fixed_slots(self) -> int | None:
+        placement = self._packer.placement
+        return placement.slots if placement.is_fixed else None
 
     def take(self) -> Job | None:
         return self._waiting.popleft() if self._waiting else None

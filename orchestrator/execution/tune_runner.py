@@ -7,6 +7,7 @@ from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from bisweep.errors import SweepStopped
@@ -20,6 +21,8 @@ from bisweep.orchestrator.training.loop import Setup
 #: Tune drops an actor that no waiting trial wants, and a new one takes seconds to import torch. So a worker
 #: idles at a rung rather than ending, but not so long that an autoscaler cannot release its node.
 IDLE_SECONDS = 60.0
+#: A freed worker that has not begun a job by then did not suit it, as with too small a share of a GPU.
+HANDOVER_SECONDS = 2.0
 FAILED_STARTS_ALLOWED = 8
 
 
@@ -34,6 +37,8 @@ class _Trials:
         self._jobs: dict[str, Job] = {}
         self._starting: set[str] = set()
         self._idle_since: dict[str, float] = {}
+        #: When each worker was freed that has yet to begin its next job.
+        self._freed_at: list[float] = []
         self._failed_starts = 0
 
     def suggest(self, trial: str) -> dict[str, Any] | None:
@@ -50,7 +55,9 @@ class _Trials:
         return shown | {"gpu_share": self.queue.gpu_share(job), "job": pickle.dumps(job)}
 
     def on_result(self, trial: str, message: Message) -> None:
-        self._starting.discard(trial)
+        if trial in self._starting:
+            self._starting.remove(trial)
+            del self._freed_at[:1]
         self._failed_starts = 0
         self._show_output(message.output)
         self.queue.record(self._jobs[trial], message.updates)
@@ -78,9 +85,13 @@ class _Trials:
     def should_stop(self, trial: str) -> bool:
         if trial not in self._idle_since:
             return False
-        idled = time.monotonic() - self._idle_since[trial]
-        is_wanted = self.queue.has_waiting or bool(self._starting)
-        return self.queue.finished or is_wanted or idled > IDLE_SECONDS
+        now = time.monotonic()
+        # Only as many as there are jobs for, since Tune would drop the others.
+        self._freed_at = [each for each in self._freed_at if now - each < HANDOVER_SECONDS]
+        if self.queue.waiting + len(self._starting) > len(self._freed_at):
+            self._freed_at.append(now)
+            return True
+        return self.queue.finished or now - self._idle_since[trial] > IDLE_SECONDS
 
     def guarded(self, action: Callable[..., None], *arguments: Any) -> None:
         """Keeps an error for the caller, since Tune would blame it on the trial and carry on."""
@@ -104,6 +115,18 @@ class _Searcher(Searcher):
 
     def get_state(self) -> dict[str, Any]:
         return {}
+
+
+class _NewestFirst(FIFOScheduler):
+    """A free worker goes to the newest trial.
+
+    An older one may have a process on its way, which Tune would then throw away. While jobs are shorter than
+    a process's start, none would ever arrive.
+    """
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        trials = reversed(tune_controller.get_trials())
+        return next((trial for trial in trials if trial.status == Trial.PENDING), None)
 
 
 class _Callback(tune.Callback):
@@ -139,7 +162,7 @@ class _Stopper(tune.Stopper):
 def run_jobs(queue: JobQueue, setup: Setup, options: Options, show_output: Callable[[str], None]) -> None:
     assert setup.checkpoints
     setup.checkpoints.prepare()
-    threads, trials = options.threads, _Trials(queue, options.workers, show_output)
+    threads, trials = options.threads, _Trials(queue, options.workers or queue.fixed_slots, show_output)
     send_by_value(type(setup.task), *setup.kinds.values())
     trainable = tune.with_resources(
         tune.with_parameters(PackTrainable, setup=setup),
@@ -152,6 +175,7 @@ def run_jobs(queue: JobQueue, setup: Setup, options: Options, show_output: Calla
             storage_path=setup.checkpoints.root,
             storage_filesystem=setup.checkpoints.filesystem,
             search_alg=_Searcher(trials),
+            scheduler=_NewestFirst(),
             num_samples=-1,
             callbacks=[_Callback(trials), *options.callbacks],
             stop=_Stopper(trials),

@@ -29,6 +29,8 @@ class Placement:
     most_at_once: float = math.inf
     #: The user's choice, in place of `gpu_share`'s.
     fixed_share: float | None = None
+    #: Whether exactly `slots` packs can run at once. A cluster may grow, and GPUs may be shared.
+    is_fixed: bool = False
 
     def gpu_share(self, least: float, packs: int) -> float:
         """For a pack that needs `least` of a GPU, while `packs` run or wait.
