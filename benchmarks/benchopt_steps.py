@@ -17,11 +17,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-CHECKOUT, DATA = map(Path, sys.argv[1:])
+CHECKOUT, DATA = map(Path, sys.argv[1:3])
+TASK = sys.argv[3]
 RIDGE = 0.001
 
 
-def objective(split: str, theirs: Callable, weighted: bool) -> tuple[Callable, int]:
+def cleaning(split: str) -> tuple[Callable, int]:
+    """With benchopt's own losses."""
+    weighted = split == "train"
+    theirs = runpy.run_path(str(CHECKOUT / "datasets" / "mnist.py"))["weighted_loss" if weighted else "loss"]
     with np.load(DATA) as data:
         x, y = jnp.array(data[f"{split}_x"]), jax.nn.one_hot(data[f"{split}_y"], 10)
 
@@ -35,19 +39,48 @@ def objective(split: str, theirs: Callable, weighted: bool) -> tuple[Callable, i
     return value, len(x)
 
 
+def regularization(split: str) -> tuple[Callable, int]:
+    """benchopt has no such task. Its batches are fixed runs of rows, so each is cut beforehand."""
+    with np.load(DATA) as data:
+        offsets, columns, entries, y = (data[f"{split}_{name}"] for name in ("offsets", "columns", "x", "y"))
+    row_of_entry = np.arange(len(y)).repeat(np.diff(offsets))
+
+    def batches(size: int) -> list[Any]:
+        """Rows, columns and entries, padded with zeros to the length of the longest batch; and labels."""
+        parts = [np.split(each, offsets[size:-1:size]) for each in (row_of_entry % size, columns, entries)]
+        parts.append(np.split(y, range(size, len(y), size)))
+        longest = [max(map(len, each)) for each in parts]
+        return [
+            jnp.array(np.stack([np.pad(batch, (0, length - len(batch))) for batch in each]))
+            for each, length in zip(parts, longest, strict=True)
+        ]
+
+    @partial(jax.jit, static_argnames="batch_size")
+    def value(theta: Any, v: Any, start: int = 0, batch_size: int = 1) -> Any:
+        rows, words, counts, labels = (each[start // batch_size] for each in batches(batch_size))
+        theta = theta.reshape(len(v), -1)
+        logits = jax.ops.segment_sum(counts[:, None] * theta[words], rows, batch_size)
+        loss = -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1).mean()
+        return loss + (jnp.exp(v)[:, None] * theta**2).mean() / 2 if split == "train" else loss
+
+    return value, len(y)
+
+
 @cache
-def objectives() -> tuple[Callable, int, Callable, int]:
-    losses = runpy.run_path(str(CHECKOUT / "datasets" / "mnist.py"))
-    return *objective("train", losses["weighted_loss"], True), *objective("val1", losses["loss"], False)
+def problem() -> tuple[Any, ...]:
+    """As `set_objective` takes it."""
+    objective = cleaning if TASK == "cleaning-mnist" else regularization
+    (inner, inner_rows), (outer, outer_rows) = map(objective, ("train", "val1"))
+    with np.load(DATA) as data:
+        return inner, outer, inner_rows, outer_rows, *map(jnp.zeros, data["sizes"])
 
 
 @cache
 def compiled(request: str) -> Callable[[], float]:
     name, steps, parameters = json.loads(request)
     solver = runpy.run_path(str(CHECKOUT / "solvers" / f"{name}.py"))["Solver"].get_instance(**parameters)
-    inner, inner_rows, outer, outer_rows = objectives()
     solver.run_once = lambda stop: None  # its warm-up needs the whole of benchopt's runner
-    solver.set_objective(inner, outer, inner_rows, outer_rows, jnp.zeros(7850), jnp.zeros(inner_rows))
+    solver.set_objective(*problem())
     # VRBO starts after its first step, so that no full-batch estimate is timed.
     run = partial(solver.one_epoch, solver.init(), steps, *([1] if name == "vrbo" else []))
     jax.block_until_ready(run())
