@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 class Batch(Objective):
     """The `chosen` rows of `whole`."""
 
-    def __init__(self, whole: "CrossEntropy", taken: Taken, chosen: Tensor) -> None:
-        self.whole, self.taken, self.chosen = whole, taken, chosen
+    def __init__(self, whole: "CrossEntropy", chosen: Tensor) -> None:
+        self.whole, self.chosen = whole, chosen
+        self._taken: Taken | None = None
         self.rows = chosen.shape[0]
         self._targets: Tensor | None = None
         self._last_weights: tuple[Tensor, Tensor] | None = None
@@ -31,6 +32,12 @@ class Batch(Objective):
 
     def batch(self, rows: Tensor) -> Objective:
         return self.whole.batch(self.chosen[rows])
+
+    def taken(self) -> Taken:
+        """Gathered when first used, so that the rows are still in the cache for their products."""
+        if self._taken is None:
+            self._taken = self.whole.features.take(self.chosen)
+        return self._taken
 
     def targets(self) -> Tensor:
         """`[classes, n]`. A Hessian product needs none."""
@@ -117,7 +124,7 @@ class _BatchPoint(Point):
         return flat.reshape(-1, self._whole.features.width)
 
     def _times_rows(self, matrix: Tensor) -> Tensor:
-        product = self._batch.taken.forward(matrix)
+        product = self._batch.taken().forward(matrix)
         return product if self._pack == 1 else product.view(self._pack, -1, self._batch.rows)
 
     def _pull_back(self, residuals: Tensor, ridged: Tensor) -> Tensor:
@@ -127,7 +134,7 @@ class _BatchPoint(Point):
             residuals = residuals * batch.weights(self._v)
         if self._pack > 1:
             residuals = residuals.view(-1, batch.rows)
-        return batch.taken.backward(residuals, 1 / batch.rows, ridged, 2 * whole.ridge).view(self._pack, -1)
+        return batch.taken().backward(residuals, 1 / batch.rows, ridged, 2 * whole.ridge).view(self._pack, -1)
 
     def _onto_v(self, per_row: Tensor) -> Tensor:
         per_row = per_row if self._pack == 1 else per_row.squeeze_(1)

@@ -52,7 +52,7 @@ class CrossEntropy(Objective):
     def batch(self, rows: Tensor) -> Objective:
         if not self._on_cpu:
             rows = rows.to(self.labels.device, non_blocking=True)
-        return Batch(self, self.features.take(rows), rows)
+        return Batch(self, rows)
 
     @cached_property
     def targets(self) -> Tensor:

@@ -27,8 +27,10 @@ class SparseRows:
         return (self._host_transposed or Csr.from_scipy(self._as_scipy.T)).to(self.device)
 
     def batch(self, rows: Tensor) -> "SparseRows":
-        x = Csr.from_scipy(self._as_scipy[rows.numpy()])
-        return SparseRows(x, self._host_labels[rows], self.device)
+        cut = self._as_scipy[rows.numpy()]
+        batch = SparseRows(Csr.from_scipy(cut), self._host_labels[rows], self.device)
+        batch._as_scipy = cut
+        return batch
 
     @cached_property
     def _as_scipy(self) -> Any:
