@@ -3,11 +3,13 @@
     python benchmarks/sweeps.py cleaning-mnist bome --steps 300
 
 All sides stop at the winner. `lean` runs no Tune at all: it times a few steps of each configuration by hand,
-and spreads the grid over the cores, with nothing charged for starting, scoring or tracking.
+and spreads the grid over the cores, with nothing charged for starting, scoring or tracking. A shared
+machine's speed drifts, so `--rounds` takes the sides in turn several times, and gives the median ratios.
 """
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,6 +25,7 @@ from bisweep.orchestrator import run
 from bisweep.orchestrator.training.machine import usable_cores
 
 SIDES = ("pruned", "unpruned", "lean", "plain", "plain-asha")
+RATIOS = (("lean", "unpruned"), ("lean", "pruned"), ("plain", "unpruned"), ("plain-asha", "pruned"))
 TIMED_STEPS = 2
 
 
@@ -95,38 +98,34 @@ def time_bisweep(task: str, method: str, steps: int, side: str, folder: Path) ->
     return Timing(seconds, peak, winner["metrics"][result["criterion"]], winner["settings"], share)
 
 
+def seconds_of(side: str, task: str, method: str, steps: int) -> float:
+    if side == "lean":
+        print(f"lean: {(seconds := lean_seconds(task, method, steps)):.1f} s")
+        return seconds
+    with tempfile.TemporaryDirectory() as scratch:
+        time_side = time_plain if side.startswith("plain") else time_bisweep
+        found = time_side(task, method, steps, side, Path(scratch) / side)
+    arithmetic = f", {found.arithmetic:.0%} arithmetic" if found.arithmetic else ""
+    print(f"{side}: {found.seconds:.1f} s, {found.peak_bytes / 2**30:.1f} GiB{arithmetic}")
+    print(f"  winner {found.criterion:.5f} at {found.settings}", flush=True)
+    return found.seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("task")
     parser.add_argument("method", choices=("bome", "aid_cg"))
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--rounds", type=int, default=1)
     arguments = parser.parse_args()
     run(arguments.task, arguments.method, steps=1)  # fills the data cache, for both sides
 
-    seconds: dict[str, float] = {}
     grid = (arguments.task, arguments.method, arguments.steps)
-    with tempfile.TemporaryDirectory() as scratch:
-        for side in arguments.sides:
-            if side == "lean":
-                seconds[side] = lean_seconds(*grid)
-                print(f"lean: {seconds[side]:.1f} s")
-                continue
-            found = (time_plain if side.startswith("plain") else time_bisweep)(
-                *grid, side, Path(scratch) / side
-            )
-            seconds[side] = found.seconds
-            arithmetic = f", {found.arithmetic:.0%} arithmetic" if found.arithmetic else ""
-            print(f"{side}: {found.seconds:.1f} s, {found.peak_bytes / 2**30:.1f} GiB{arithmetic}")
-            print(f"  winner {found.criterion:.5f} at {found.settings}", flush=True)
-    for slow, quick in [
-        ("lean", "unpruned"),
-        ("lean", "pruned"),
-        ("plain", "unpruned"),
-        ("plain-asha", "pruned"),
-    ]:
-        if slow in seconds and quick in seconds:
-            print(f"{slow} / {quick}: {seconds[slow] / seconds[quick]:.2f}")
+    rounds = [{side: seconds_of(side, *grid) for side in arguments.sides} for _ in range(arguments.rounds)]
+    for slow, quick in RATIOS:
+        if slow in arguments.sides and quick in arguments.sides:
+            print(f"{slow} / {quick}: {statistics.median(each[slow] / each[quick] for each in rounds):.2f}")
 
 
 if __name__ == "__main__":

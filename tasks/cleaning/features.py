@@ -11,7 +11,7 @@ from torch import Tensor
 from bisweep.tasks import onednn
 
 #: On a CPU, rows go through a product and its softmax in blocks that stay in the cache.
-BLOCK_ROWS = 2500
+BLOCK_ROWS = 1250
 
 
 class Taken:
@@ -29,7 +29,7 @@ class Taken:
     def backward(self, residuals: Tensor, alpha: float, start: Tensor, beta: float) -> Tensor:
         """alpha · residuals · X + beta · start."""
         x = self.x
-        if residuals.shape[0] * x.numel() >= onednn.SMALL_PRODUCT:
+        if residuals.shape[0] * x.numel() >= onednn.SMALL_PRODUCT and x.is_cpu:
             return times_transposed(residuals * alpha, x.T).add_(start, alpha=beta)
         return start.addmm(residuals, x, beta=beta, alpha=alpha)
 
@@ -88,3 +88,9 @@ def times_transposed(a: Tensor, b: Tensor) -> Tensor:
     """a · bᵀ."""
     product = onednn.linear(a, b) if a.numel() * b.shape[0] >= onednn.SMALL_PRODUCT else None
     return F.linear(a, b) if product is None else product
+
+
+def add_times_transposed(total: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """`total` += a · bᵀ."""
+    is_small = a.numel() * b.shape[0] < onednn.SMALL_PRODUCT
+    return total.addmm_(a, b.T) if is_small else total.add_(times_transposed(a, b))

@@ -12,11 +12,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bisweep.tasks.cleaning.features import BLOCK_ROWS, Features, Taken, times_transposed
+from bisweep.tasks.cleaning.features import (
+    BLOCK_ROWS,
+    Features,
+    Taken,
+    add_times_transposed,
+    times_transposed,
+)
 from bisweep.tasks.csr import Csr
 
 #: A column with a smaller share of non-zero entries is quicker to multiply as a sparse one.
-SPARSE_BELOW = 0.3
+SPARSE_BELOW = 0.35
 #: Cutting a sparse batch pays from this many rows, and this many logits for each of them.
 SPARSE_BATCH_ROWS, SPARSE_BATCH_LOGITS = 300, 50
 
@@ -102,8 +108,8 @@ class _Block:
         return _Block(self._columns, self._dense.index_select(0, rows).float(), self._rest[rows.numpy()])
 
     def forward(self, table: Tensor) -> Tensor:
-        dense = times_transposed(_transposed(table.index_select(0, self._columns)), self._dense.float())
-        return dense.add_(_transposed(self._by_row.product(table)))
+        logits = _transposed(self._by_row.product(table))
+        return add_times_transposed(logits, table.index_select(0, self._columns).T, self._dense.float())
 
     def backward(self, residuals: Tensor) -> Tensor:
         dense = times_transposed(residuals, self._dense.float().T)
