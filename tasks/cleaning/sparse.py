@@ -23,7 +23,7 @@ from bisweep.tasks.csr import Csr
 
 #: A column with a smaller share of non-zero entries is quicker to multiply as a sparse one.
 SPARSE_BELOW = 0.35
-#: Cutting a sparse batch pays from this many rows, and this many logits for each of them.
+#: Cutting a sparse batch pays from this many rows, and this many logits for each, if most columns are sparse.
 SPARSE_BATCH_ROWS, SPARSE_BATCH_LOGITS = 300, 50
 
 
@@ -40,6 +40,7 @@ class MixedFeatures(Features):
     def __init__(self, raw: Tensor, mean: float, deviation: float) -> None:
         super().__init__(len(raw), raw.shape[1] + 1, torch.float32, raw.device)
         self._raw, self._mean, self._deviation = F.pad(raw, (0, 1), value=1), mean, deviation
+        self._is_mostly_sparse = bool(_densities(raw).median() < SPARSE_BELOW)
         self._order = _like_rows_together(raw)
         self._places = self._order.argsort()
         self._scale = F.pad(torch.full((self.width - 1,), 1 / deviation), (0, 1), value=1)
@@ -60,7 +61,9 @@ class MixedFeatures(Features):
         return self.from_raw_rows(reduce(Tensor.add_, parts))
 
     def take(self, rows: Tensor) -> Taken:
-        return Taken(self.dense_rows(rows)) if rows.shape[0] < SPARSE_BATCH_ROWS else _TakenMixed(self, rows)
+        if rows.shape[0] >= SPARSE_BATCH_ROWS and self._is_mostly_sparse:
+            return _TakenMixed(self, rows)
+        return Taken(self.dense_rows(rows))
 
     def dense_rows(self, rows: Tensor) -> Tensor:
         x = self._raw.index_select(0, rows).float()
