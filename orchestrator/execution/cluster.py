@@ -175,7 +175,7 @@ def find_placement(options: Options, task: Task) -> Placement:
         fall_back_to_cores(options.device, found)
     # Ray knows a container's limit, but not a Slurm job's.
     memory = resources["memory"] if options.address else min(resources["memory"], usable_memory())
-    is_fixed = ray.get_runtime_context().namespace == _OUR_OWN
+    is_fixed = not options.address and ray.get_runtime_context().namespace == _OUR_OWN
     return Placement("cpu", int(workers), memory / workers, is_fixed=is_fixed)
 
 

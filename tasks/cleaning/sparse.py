@@ -22,7 +22,7 @@ from bisweep.tasks.cleaning.features import (
 from bisweep.tasks.csr import Csr
 
 #: A column with a smaller share of non-zero entries is quicker to multiply as a sparse one.
-SPARSE_BELOW = 0.35
+SPARSE_BELOW = 1 / 3
 #: Cutting a sparse batch pays from this many rows, and this many logits for each, if most columns are sparse.
 SPARSE_BATCH_ROWS, SPARSE_BATCH_LOGITS = 300, 50
 

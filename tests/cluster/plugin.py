@@ -76,6 +76,26 @@ class TracedToy(Traced, Coreset):
         return True
 
 
+@TASKS.register("traced-late")
+@dataclass(frozen=True)
+class TracedLate(TracedToy):
+    """A job takes a moment, and every worker but the first takes many times that to start."""
+
+    def __setstate__(self, state):
+        import ray  # not before the sweep has set its environment
+
+        vars(self).update(state)
+        if ray.is_initialized() and ray.get_runtime_context().get_actor_id():
+            try:
+                (TRACE / "first").touch(exist_ok=False)
+            except FileExistsError:
+                time.sleep(5)
+
+    def learner(self, pack):
+        time.sleep(0.3)
+        return super().learner(pack)
+
+
 @TASKS.register("traced-digits")
 @dataclass(frozen=True)
 class TracedDigits(Traced, CleaningDigits):

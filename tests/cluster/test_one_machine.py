@@ -7,6 +7,7 @@ import random
 import shutil
 import signal
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,17 @@ def test_under_taskset_one_worker_trains_a_pack_of_full_size(make_sweep):
     sweep.start("taskset", "--cpu-list", min(os.sched_getaffinity(0))).finish()
     assert {len(step["runs"]) for step in sweep.steps()} == {5}
     assert len(sweep.workers()) == 1
+
+
+@pytest.mark.endurance
+def test_a_worker_that_is_slow_to_start_gets_its_share_of_short_jobs(make_sweep):
+    one_job_each = ",".join(map(str, range(1, 61)))
+    settings = [f"inner_steps={one_job_each}", "eta=0.5", "outer_lr=0.05", "momentum=0"]
+    arguments = ["traced-late", "--methods", "bome", "--steps", 1, "--seeds", 0, "--workers", 2]
+    sweep = make_sweep(*arguments, *(word for each in settings for word in ("--set", each)))
+    sweep.start().finish()
+    jobs = Counter(step["pid"] for step in sweep.steps())
+    assert len(jobs) == 2 and min(jobs.values()) > 5
 
 
 @pytest.mark.slow
