@@ -27,5 +27,13 @@ def flatten(variable: Any, shape: Shape) -> Tensor:
 def unflatten(flat: Tensor, shape: Shape) -> Variable:
     if isinstance(shape, Mapping):
         parts = flat.split([math.prod(each) for each in shape.values()])
-        return {name: part.reshape(each) for (name, each), part in zip(shape.items(), parts, strict=True)}
+        pairs = zip(shape.items(), map(aligned, parts), strict=True)
+        return {name: part.reshape(each) for (name, each), part in pairs}
     return flat.reshape(shape)
+
+
+def aligned(part: Tensor) -> Tensor:
+    """A part of a flat vector, copied if it starts where cuDNN would fault on it and spoil the GPU."""
+    if part.is_cuda and part.storage_offset() * part.element_size() % 16:
+        return part * 1  # unlike `clone`, it also copies the directions that second derivatives pass through
+    return part

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from bisweep.methods.core.shapes import aligned
 from bisweep.tasks.continual.controller import Controller, activate
 from bisweep.tasks.continual.network import Network
 from bisweep.tasks.continual.rows import Rows
@@ -77,7 +78,7 @@ class ResNet(Network):
         self, v: Tensor, theta: Tensor, inputs: Tensor, tasks: Tensor, normalise: Normalise
     ) -> Tensor:
         # One split, so that the backward pass assembles θ's gradient with one copy.
-        *parts, head_weights, head_biases = theta.view(-1).split_with_sizes(self._sizes)
+        *parts, head_weights, head_biases = map(aligned, theta.view(-1).split_with_sizes(self._sizes))
         layers = zip(self._kernels, parts[0::3], parts[1::3], parts[2::3], strict=True)
 
         def convolve(h: Tensor, stride: int = 1) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from bisweep.errors import UsageError
+from bisweep.methods.core.shapes import aligned
 from bisweep.tasks.modules.blame import blaming
 from bisweep.tasks.modules.flat_module import FlatModule, Slots
 from bisweep.tasks.modules.kernels import Kernels
@@ -77,7 +78,8 @@ class Networks:
         self.moving = Slots(self.modules, [a for a, b in pairs if id(a) in running or _changed(a, b)])
 
     def unflatten(self, v: Tensor, theta: Tensor) -> list[Tensor]:
-        pieces = [*self.v.parameters(v).values(), *self.theta.parameters(theta).values()]
+        views = [*self.v.parameters(v).values(), *self.theta.parameters(theta).values()]
+        pieces = list(map(aligned, views))
         if self._in_float64:
             return pieces
         return [piece.to(like.dtype) for piece, like in zip(pieces, self.trainable.tensors, strict=True)]

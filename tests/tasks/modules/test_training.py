@@ -248,11 +248,14 @@ def attending():
 
 
 def convolving():
-    layers = nn.Conv2d(1, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()
-    return nn.Sequential(nn.Unflatten(1, (1, 4, 4)), *layers, nn.Linear(16, 3))
+    """Three channels leave every later parameter at an odd place in θ."""
+    layers = nn.Conv2d(1, 3, 3, padding=1), nn.BatchNorm2d(3), nn.Tanh(), nn.Conv2d(3, 8, 3, padding=1)
+    pooling = nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()
+    network = nn.Sequential(nn.Unflatten(1, (1, 4, 4)), *layers, *pooling, nn.Linear(32, 3))
+    return network.to(memory_format=torch.channels_last)
 
 
-@pytest.mark.parametrize("method", ["aid_cg", "bome", "soba"])
+@pytest.mark.parametrize("method", ["aid_fp", "bome", "soba"])
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("build", [Recurrent, attending, convolving])
 def test_cuda_has_the_derivatives_of_the_cpu(build, precision, method, made, weighted, check_on_cuda):
