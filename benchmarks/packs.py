@@ -1,6 +1,6 @@
 """What packing saves on hyper-cleaning: milliseconds per step and configuration.
 
-    python benchmarks/packs.py [--task cleaning-mnist] [--method bome|aid_cg] [--device cuda]
+    python benchmarks/packs.py [--task cleaning-mnist] [--method bome|aid_cg|soba|stocbio] [--device cuda]
 
 Every way of stepping is timed in turn, several times over, so that all of them meet the same machine.
 With `--random-data` it needs torch alone: rows of MNIST's size stand in for the task's.
@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Problem, Settings
+from bisweep.orchestrator.training.machine import repeatable
 from bisweep.tasks import TASKS, BilevelLearner, Pack
 from bisweep.tasks.cleaning.data import Split, Splits
 from bisweep.tasks.cleaning.features import times_transposed
@@ -43,7 +44,7 @@ class RandomRows(CleaningTask):
 
 
 def grid(task: CleaningTask, method: str) -> list[Settings]:
-    """BOME's 30 configurations at T = 1; for AID-CG, its 10 at T = K = 5, three times over."""
+    """BOME's 30 configurations at T = 1; for another method, 10 of them three times over."""
     points = itertools.product((0.1, 0.5, 0.9), (1000, 500, 100, 50, 10), (0.9, 0.0))
     return [
         task.configure(
@@ -114,7 +115,7 @@ def main() -> None:
     parser.add_argument(
         "--task", default="cleaning-mnist", choices=[n for n in TASKS if n.startswith("cleaning-")]
     )
-    parser.add_argument("--method", default="bome", choices=("bome", "aid_cg"))
+    parser.add_argument("--method", default="bome", choices=("bome", "aid_cg", "soba", "stocbio"))
     parser.add_argument("--device", default=CPU, type=torch.device)
     parser.add_argument("--rounds", default=5, type=int)
     parser.add_argument("--random-data", action="store_true", help="always so on CUDA")
@@ -127,26 +128,36 @@ def main() -> None:
     square = torch.randn((8192, 8192) if on_cuda else (1536, 1536), device=device)
 
     packs = {f"pack of {size}": size for size in PACK_SIZES}
-    steps = {"from_functions": through_functions(data, rows[0], device), "lean autograd": lean(data, rows[0])}
+    steps: dict[str, Step] = {}
+    if full_batch := options.method in ("bome", "aid_cg"):
+        steps = {
+            "from_functions": through_functions(data, rows[0], device),
+            "lean autograd": lean(data, rows[0]),
+        }
     steps |= {name: task.learner(Pack(rows[:size], device=device)).advance for name, size in packs.items()}
     peaks = {"matmul": lambda: square @ square.T}
     if not on_cuda:
         peaks["oneDNN"] = lambda: times_transposed(square, square)
-    seconds = median_seconds(steps | peaks, device, options.rounds)
+    with repeatable(device):  # as in a sweep
+        seconds = median_seconds(steps | peaks, device, options.rounds)
     cost = {name: seconds[name] / packs.get(name, 1) for name in steps}
 
     hardware = torch.cuda.get_device_name(device) if on_cuda else "one CPU thread"
     print(f"{options.method} on {task.name or 'random rows'}, {hardware}, torch {torch.__version__}")
-    print(f"{'':16}{'ms':>10}{'vs from_functions':>20}{'vs lean':>10}")
+    yardsticks = list(cost)[: 3 if full_batch else 1]
+    print(f"{'':16}{'ms':>10}" + "".join(f"{f'vs {name}':>20}" for name in yardsticks))
     for name, each in cost.items():
-        ratios = f"{cost['from_functions'] / each:>19.1f}x{cost['lean autograd'] / each:>9.1f}x"
-        print(f"{name:16}{1000 * each:>10.3f}{ratios}")
+        print(
+            f"{name:16}{1000 * each:>10.3f}"
+            + "".join(f"{cost[other] / each:>19.1f}x" for other in yardsticks)
+        )
 
-    rate = dense_operations(data, rows[0]) / cost["pack of 30"]
-    print(f"The pack of 30 does the work of {rate / 1e9:.0f} dense GFLOP/s, skipped zeros included:")
-    for name in peaks:
-        peak = 2 * len(square) ** 3 / seconds[name]
-        print(f"  {rate / peak:.0%} of the sgemm peak through {name}, {peak / 1e9:.0f} GFLOP/s")
+    if full_batch:
+        rate = dense_operations(data, rows[0]) / cost["pack of 30"]
+        print(f"The pack of 30 does the work of {rate / 1e9:.0f} dense GFLOP/s, skipped zeros included:")
+        for name in peaks:
+            peak = 2 * len(square) ** 3 / seconds[name]
+            print(f"  {rate / peak:.0%} of the sgemm peak through {name}, {peak / 1e9:.0f} GFLOP/s")
     if on_cuda:
         compare_with_cpu(task, rows[:10], device)
 

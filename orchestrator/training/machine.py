@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import joblib
 import psutil
@@ -69,13 +70,17 @@ def repeatable(device: torch.device) -> Iterator[None]:
         yield
         return
     cudnn = torch.backends.cudnn
+    deterministic: Any = torch.utils.deterministic
     benchmark, tf32 = cudnn.benchmark, cudnn.allow_tf32
     ordered = torch.are_deterministic_algorithms_enabled()
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    filled = deterministic.fill_uninitialized_memory
     cudnn.benchmark = cudnn.allow_tf32 = False
+    deterministic.fill_uninitialized_memory = False  # a launch for each new tensor, which small steps feel
     torch.use_deterministic_algorithms(True, warn_only=only_warned or not ordered)
     try:
         yield
     finally:
         cudnn.benchmark, cudnn.allow_tf32 = benchmark, tf32
+        deterministic.fill_uninitialized_memory = filled
         torch.use_deterministic_algorithms(ordered, warn_only=only_warned)
