@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 Answer = TypeVar("Answer")
 
 SYNC_SECONDS = 1.0
+#: Ray needs the interpreter for about this long to launch its processes. After that it only waits for them.
+HEAD_START_SECONDS = 0.5
 #: How long the sweep waits for a server that it needs, before it stops and leaves the rest to a resume.
 SERVER_PATIENCE_SECONDS = 900.0
 #: For the folder's own store, and for a refusal, which a fresh look at the server may yet mend.
@@ -76,6 +78,7 @@ class Tracker:
         self._attempt(lambda mirror: mirror.stop_running())
 
     def _follow(self) -> None:
+        self._closing.wait(HEAD_START_SECONDS)
         self._attempt(lambda mirror: None, everything=False)
         with suppress(Exception):  # the driver's own import will report it
             import_module("ray.tune")
