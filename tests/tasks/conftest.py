@@ -46,7 +46,8 @@ def check_on_cuda(cuda):
         with repeatable(cuda):
             first, resumed = started(cuda), started(cuda)
             steps = min(steps, first.length or steps)
-            saved = [advanced(first, 0 if row else steps // 2).save(row) for row in range(len(rows))]
+            advanced(first, steps // 2)
+            saved = [first.save(row) for row in range(len(rows))]
             resumed.load(through_a_file(saved))
             straight = advanced(started(cuda), steps)
             assert numbers(advanced(resumed, steps - steps // 2)).equal(numbers(straight))

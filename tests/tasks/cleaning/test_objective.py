@@ -66,10 +66,10 @@ def assert_agree(closed, reference, given, tolerance):
 
 FORMS = {
     "float64": (lambda: pixels(BLOCK_ROWS + 7, 5, 3).double(), DenseFeatures, 1e-12),
-    "small": (lambda: pixels(50, 5, 3), DenseFeatures, 2e-5),
-    "dense": (lambda: pixels(BLOCK_ROWS + 7, 120, 3), DenseFeatures, 2e-5),
-    "mixed": (lambda: pixels(2 * BLOCK_ROWS + 1, 90, 110), MixedFeatures, 2e-5),
-    "all sparse": (lambda: pixels(BLOCK_ROWS, 0, 110).float(), MixedFeatures, 2e-5),
+    "small": (lambda: pixels(50, 5, 3), DenseFeatures, 1e-5),
+    "dense": (lambda: pixels(BLOCK_ROWS + 7, 120, 3), DenseFeatures, 1e-5),
+    "mixed": (lambda: pixels(2 * BLOCK_ROWS + 1, 90, 110), MixedFeatures, 1e-5),
+    "all sparse": (lambda: pixels(BLOCK_ROWS, 0, 110).float(), MixedFeatures, 1e-5),
 }
 
 

@@ -171,6 +171,12 @@ def test_cuda_equals_the_cpu(method, check_on_cuda):
     control = DIGITS.controls().get(method)
     rows = [control] if control else [DIGITS.configure(method, {"outer_lr": rate}) for rate in (3, 10)]
     check_on_cuda(DIGITS, rows)
+    cpu, cuda = (trained(DIGITS, rows, 5, device=torch.device(name)) for name in ("cpu", "cuda"))
+    for score in (DIGITS.validate, DIGITS.test):
+        torch.testing.assert_close(score(cuda), score(cpu), rtol=1e-2, atol=0, check_device=False)
+    if not control:
+        torch.testing.assert_close(cuda.state.v.cpu(), cpu.state.v, rtol=0, atol=1e-3)
+        torch.testing.assert_close(cuda.state.theta.cpu(), cpu.state.theta, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["bome", "soba", "saba", "stocbio", "vrbo"])

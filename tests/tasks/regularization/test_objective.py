@@ -76,6 +76,15 @@ def test_a_nan_stays_in_its_row(data):
     torch.testing.assert_close([each[1:2] for each in oracles(inner, v, theta, u)], alone)
 
 
+def test_cuda_equals_the_cpu(data, cuda):
+    point, rows = random_point(2), torch.tensor([7, 0, 3])
+    on_gpu = closed_form(*data, device=cuda).inner.batch(rows)
+    expected = oracles(closed_form(*data).inner.batch(rows), *point)
+    torch.testing.assert_close(
+        oracles(on_gpu, *(each.cuda() for each in point)), expected, check_device=False
+    )
+
+
 @pytest.mark.parametrize("name", [name for name in sorted(METHODS) if not METHODS[name]().acts_by_entry()])
 def test_merging_identical_features_keeps_the_iterates(data, name):
     x, labels = data
