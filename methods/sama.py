@@ -5,7 +5,7 @@ from torch import Tensor
 from bisweep.methods.core.adam import BETA1, BETA2, EPSILON, Moments
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import add_scaled, norm, ratio_or_zero
+from bisweep.methods.core.rowwise import norm, ratio_or_zero, sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod
 from bisweep.settings import setting
@@ -42,7 +42,7 @@ class Sama(StochasticMethod):
         length = norm(w)
         shift = self.radius * ratio_or_zero(w, length)
         change = inner.at(v, theta + shift).grad_v - inner.at(v, theta - shift).grad_v
-        direction = add_scaled(f.grad_v, -length / (2 * self.radius), change)
+        direction = sub_scaled(f.grad_v, length / (2 * self.radius), change)
         return self.move_v(problem, state.update(theta=theta), direction)
 
 

@@ -1,9 +1,10 @@
 """The cross-entropy of a minibatch. It is small, so what counts is how few tensor operations it takes.
 
 The layouts are those of `objective.py`, but a pack of one has no axis for the pack, which saves its views.
-Results are kept by hand, since `cached_property` takes a lock on Python 3.11, which so small a step feels.
+What every step reads is kept by hand: `cached_property` takes a lock on Python 3.11, and a step feels that.
 """
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
@@ -65,15 +66,15 @@ class _BatchPoint(Point):
         self._pack = theta.shape[0]
         self._matrix = self._as_matrix(theta)
 
-    @property
+    @cached_property
     def value(self) -> Tensor:
-        losses = self._losses() * self._batch.weights(self._v) if self._whole.weighted else self._losses()
+        losses = self._losses * self._batch.weights(self._v) if self._whole.weighted else self._losses
         ridge = self._whole.ridge * dot(self._theta, self._theta)
         return losses.view(self._pack, -1).mean(dim=1, keepdim=True) + ridge
 
-    @property
+    @cached_property
     def grad_v(self) -> Tensor:
-        return self._onto_v(self._losses()) if self._whole.weighted else nothing(self._v)
+        return self._onto_v(self._losses) if self._whole.weighted else nothing(self._v)
 
     @property
     def grad_theta(self) -> Tensor:
@@ -106,6 +107,7 @@ class _BatchPoint(Point):
             self._known_errors = self._probabilities() - self._batch.targets()
         return self._known_errors
 
+    @cached_property
     def _losses(self) -> Tensor:
         return self._logits().log_softmax(-2).mul_(self._batch.targets()).sum(-2, True).neg_()
 
@@ -137,5 +139,5 @@ class _BatchPoint(Point):
         return batch.taken().backward(residuals, 1 / batch.rows, ridged, 2 * whole.ridge).view(self._pack, -1)
 
     def _onto_v(self, per_row: Tensor) -> Tensor:
-        per_row = per_row if self._pack == 1 else per_row.squeeze_(1)
-        return scattered(self._v, self._batch.chosen, per_row.div_(self._batch.rows))
+        per_row = per_row if self._pack == 1 else per_row.squeeze(1)
+        return scattered(self._v, self._batch.chosen, per_row / self._batch.rows)

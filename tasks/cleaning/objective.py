@@ -37,7 +37,6 @@ class CrossEntropy(Objective):
         self.weighted = weighted
         self.ridge = ridge
         self.rows = len(labels)
-        self._on_cpu = labels.is_cpu
         self._last_fit: Fit | None = None
 
     def at(self, v: Tensor, theta: Tensor) -> Point:
@@ -50,7 +49,7 @@ class CrossEntropy(Objective):
         return Fit(self.features, self._blocks, theta)
 
     def batch(self, rows: Tensor) -> Objective:
-        if not self._on_cpu:
+        if not self.labels.is_cpu:
             rows = rows.to(self.labels.device, non_blocking=True)
         return Batch(self, rows)
 

@@ -39,7 +39,7 @@ class MixedFeatures(Features):
 
     def __init__(self, raw: Tensor, mean: float, deviation: float) -> None:
         super().__init__(len(raw), raw.shape[1] + 1, torch.float32, raw.device)
-        self._raw, self._mean, self._deviation = F.pad(raw, (0, 1), value=1), mean, deviation
+        self._raw = F.pad(raw, (0, 1), value=1)
         self._is_mostly_sparse = bool(_densities(raw).median() < SPARSE_BELOW)
         self._order = _like_rows_together(raw)
         self._places = self._order.argsort()

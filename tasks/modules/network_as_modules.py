@@ -10,7 +10,6 @@ from torch.utils.data import TensorDataset
 
 from bisweep.methods import ObjectiveError, UsageError
 from bisweep.methods.core.functions import UserFunction, lift_projection
-from bisweep.methods.core.shapes import aligned
 from bisweep.tasks.base import Pack, Predictor
 from bisweep.tasks.modules.flat_module import FlatModule
 from bisweep.tasks.modules.learner import ModuleLearner
@@ -118,7 +117,7 @@ class Network:
 
     def _recipe(self, theta: Tensor) -> Recipe:
         task = AsModules(self._task.source, self._task.seed)
-        with self._networks.theta.slots.filled(list(map(aligned, self.parameters(theta).values()))):
+        with self._networks.theta.slots.filled(list(self.parameters(theta).values())):
             return Recipe.of(task, task.seed, self._networks, with_frozen=True)
 
 
