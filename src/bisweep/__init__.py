@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from bisweep.methods import solve
     from bisweep.orchestrator import compare, run, sweep
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["clean", "compare", "run", "solve", "sweep"]
 __getattr__ = lazy_exports(
     __name__,

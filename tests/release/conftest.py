@@ -16,7 +16,7 @@ RELEASES = sorted(archive.parent for archive in Path(__file__).parent.glob("*/st
 
 @dataclass(frozen=True)
 class Release:
-    program: Path
+    version: str
     #: Where its user worked: their input files and their sweeps.
     home: Path
 
@@ -27,7 +27,7 @@ class Release:
 def unpack(pinned, home):
     with tarfile.open(pinned / "stored.tar.xz") as archive:
         archive.extractall(home, filter="data")
-    return Release(pinned / "program.py", home)
+    return Release(pinned.name, home)
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda folder: folder.name)

@@ -6,13 +6,9 @@ of the code that made them. Then, with that environment's Python:
     scripts/isolated python tests/release/pin.py
 
 It works in /tmp/sweeps, and goes on where it was stopped; given names of sweeps, it makes only those.
-Add the release's new names to `MODULES`, and write a `program.py` in the new folder that uses them.
 """
 
-import dataclasses
-import inspect
 import json
-import pkgutil
 import random
 import re
 import shlex
@@ -23,41 +19,37 @@ import subprocess
 import sys
 import tarfile
 import time
-from contextlib import closing
-from importlib import import_module
+from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).parent
 WORK = Path("/tmp/sweeps")
-BISWEEP = [sys.executable, "-m", "bisweep.orchestrator"]
-
-#: Each module's public names: its `__all__`, or those that the manual uses.
-MODULES = {
-    "bisweep.labels": None,
-    "bisweep.methods": None,
-    "bisweep.orchestrator": None,
-    "bisweep.orchestrator.report": None,
-    "bisweep.search_spaces": None,
-    "bisweep.tasks": None,
-    "bisweep.tasks.contract": None,
-    "bisweep.tasks.cleaning": ["CleaningTask"],
-    "bisweep.tasks.cleaning_data": ["Split", "Splits"],
-}
+BISWEEP = [sys.executable, "-m", "bisweep"]
 
 TABLE = "cleaning-table --set task.file=doubtful.csv --set task.label=kind --set task.trusted=trusted.csv"
 CLEAN = "clean doubtful.csv --label kind --trusted trusted.csv --out clean.csv --json"
 PLUGIN = (
-    "clouds --plugin plugin.py --methods averaged,soba --space pairs.toml --set inner_steps=2"
+    "sweep clouds --plugin plugin.py --methods averaged,soba --space pairs.toml --set inner_steps=2"
     " --set outer_lr=0.1,30 --steps 20 --seeds 1 --prune"
 )
-EVERY_METHOD = "aid_cg,aid_fp,amigo,bome,bsg1,bvfsm,f2sa,itd,mrbo,penalty,saba,soba,stocbio,ttsa,vpbgd,vrbo"
+ADAM = "--set outer_optimizer=adam --set inner_optimizer=adam"
+MODULES = (
+    f"sweep normalised --plugin modules.py --methods bome,itd,soba --space pairs.toml {ADAM}"
+    " --set inner_steps=2 --set inner_lr=0.02 --set theta_lr=0.02 --steps 20 --seeds 1 --prune"
+)
+PICKLED = "--plugin modules.py --methods aid_fp --space pairs.toml --set inner_steps=2 --steps 10 --seeds 1"
+COMPARE = "compare cleaning-digits --methods bome,stocbio --cost 30 --trials 12 --seeds 2"
+EVERY_METHOD = f"sweep {TABLE} --space pairs.toml --steps 20 --prune --set penalty.inner_lr=0.001,0.01"
 FINISHED = {
-    "finished": "cleaning-digits --space space.toml --out finished",
-    "default": "cleaning-digits --space quick",
+    "finished": "sweep cleaning-digits --space space.toml --out finished",
     "plugin": f"{PLUGIN} --out plugin",
-    "table": f"{TABLE} --space quick --methods bome --by eta --set outer_lr=1,100 --set momentum=0.9"
+    "table": f"sweep {TABLE} --space quick --methods bome --by eta --set outer_lr=1,100 --set momentum=0.9"
     " --cost 30 --seeds 1 --no-controls --out table",
+    "modules": f"{MODULES} --out modules",
+    "frozen": f"sweep frozen-backbone {PICKLED} --no-controls --out frozen",
+    "branching": f"sweep branching {PICKLED} --no-controls --out branching",
+    "compare": COMPARE,
 }
 
 
@@ -65,24 +57,42 @@ def _past_a_rung(runs):
     return runs and all(run["rungs"] for run in runs)
 
 
+def _in_the_second_round(runs):
+    return any(run["round"] == 1 and run["steps"] > 1 for run in runs)
+
+
 #: The command, and when to stop it.
 STOPPED = {
     "stopped-grid": (
-        "cleaning-digits --space pairs.toml --methods bome,stocbio --set outer_lr=0.1,1,10,100"
+        "sweep cleaning-digits --space pairs.toml --methods bome,stocbio --set outer_lr=0.1,1,10,100"
         " --set inner_steps=1 --seeds 1 --no-controls --prune --out stopped-grid",
         lambda runs: _past_a_rung(runs) and any(run["steps"] > 5 for run in runs),
     ),
     "stopped-tpe": (
-        "cleaning-digits --space ranges.toml --search tpe --trials 24 --out stopped-tpe",
-        lambda runs: any(run["round"] == 1 and run["steps"] > 1 for run in runs),
+        "sweep cleaning-digits --space ranges.toml --search tpe --trials 24 --out stopped-tpe",
+        _in_the_second_round,
     ),
     "stopped-plugin": (f"{PLUGIN} --out stopped-plugin", _past_a_rung),
-    "stopped-methods": (
-        f"{TABLE} --space pairs.toml --methods {EVERY_METHOD} --steps 20 --prune"
-        " --set penalty.outer_lr=3 --set penalty.inner_lr=0.001,0.01 --out stopped-methods",
+    "stopped-modules": (f"{MODULES} --out stopped-modules", _past_a_rung),
+    "stopped-methods": (f"{EVERY_METHOD} --methods EVERY --out stopped-methods", _past_a_rung),
+    "stopped-adam": (
+        f"{EVERY_METHOD} --methods WITH_ADAM {ADAM} --set outer_lr=0.003,0.03 --out stopped-adam",
         _past_a_rung,
     ),
+    "stopped-compare": (f"{COMPARE} --out stopped-compare", _in_the_second_round),
 }
+
+
+def command_of(name):
+    from bisweep.methods import METHODS, UsageError
+
+    with_adam = []
+    for method, kind in METHODS.items():
+        with suppress(UsageError):
+            kind(inner_optimizer="adam", outer_optimizer="adam")
+            with_adam.append(method)
+    line = FINISHED.get(name) or STOPPED[name][0]
+    return shlex.split(line.replace("EVERY", ",".join(METHODS)).replace("WITH_ADAM", ",".join(with_adam)))
 
 
 def bisweep(*arguments):
@@ -103,7 +113,7 @@ def write_inputs():
 
 
 def finish(arguments):
-    result = json.loads(bisweep("sweep", *arguments, "--json"))
+    result = json.loads(bisweep(*arguments, "--json"))
     folder = Path(result["out"])
     bisweep("report", folder)
     # Figures are drawn anew, and are most of a folder's size.
@@ -116,64 +126,30 @@ def finish(arguments):
 
 def stop_midway(name, arguments, is_time):
     folder, undisturbed = WORK / name, WORK / "undisturbed" / name
-    result = json.loads(bisweep("sweep", *arguments, "--json", "--out", undisturbed))
+    result = json.loads(bisweep(*arguments, "--json", "--out", undisturbed))
     shutil.rmtree(folder, ignore_errors=True)
-    command = [*BISWEEP, "sweep", *arguments, "--workers", "1", "--checkpoint-seconds", "0.001"]
+    command = [*BISWEEP, *arguments, "--workers", "1", "--checkpoint-seconds", "0.001"]
     with subprocess.Popen(command, cwd=WORK) as sweep:
         while not is_time(stored_runs(folder)):
             assert sweep.poll() is None, f"{name} ended before it could be stopped"
             time.sleep(0.01)
         sweep.send_signal(signal.SIGINT)
-    assert list(folder.glob("storage/*/checkpoints/*/*.pt")), f"{name} was stopped with no checkpoint"
+    assert list(folder.glob("**/storage/*/checkpoints/*/*.pt")), f"{name} was stopped with no checkpoint"
     return folder, result
 
 
 def stored_runs(folder):
     try:
-        with closing(sqlite3.connect(f"file:{folder}/ledger.db?mode=ro", uri=True)) as ledger:
+        (path,) = folder.glob("**/ledger.db")
+        with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as ledger:
             return [json.loads(text) for (text,) in ledger.execute("SELECT run FROM runs")]
-    except sqlite3.OperationalError:  # not there yet
+    except (ValueError, OSError, sqlite3.OperationalError):  # not there yet
         return []
-
-
-def parameters(function):
-    try:
-        found = inspect.signature(function).parameters.values()
-    except ValueError:  # a built-in's, such as an exception's
-        return []
-    return [f"{each.kind.name} {each.name}{'' if each.default is each.empty else '='}" for each in found]
-
-
-def describe(thing):
-    if not inspect.isclass(thing):
-        if inspect.isfunction(thing):
-            return {"parameters": parameters(thing)}
-        return {}
-    ours = [base for base in thing.__mro__ if base.__module__.startswith("bisweep.")]
-    members = {name for base in ours for name in vars(base) if not name.startswith("_")}
-    return {
-        "parameters": parameters(thing),
-        "fields": [each.name for each in dataclasses.fields(thing)]
-        if dataclasses.is_dataclass(thing)
-        else [],
-        "abstract": sorted(getattr(thing, "__abstractmethods__", ())),
-        "members": {
-            name: parameters(member) if inspect.isroutine(member := getattr(thing, name)) else None
-            for name in sorted(members)
-        },
-    }
 
 
 def interface():
-    from bisweep.methods import METHODS
-
-    names = [f"{kind.__module__}:{kind.__name__}" for kind in METHODS.values()]
-    for module, public in MODULES.items():
-        names += [f"{module}:{name}" for name in public or import_module(module).__all__]
     commands = re.findall(r"^    (\w+) ", bisweep("--help"), re.MULTILINE)
     return {
-        "names": {name: describe(pkgutil.resolve_name(name)) for name in names},
-        "methods": {name: f"{kind.__module__}:{kind.__name__}" for name, kind in METHODS.items()},
         "flags": {each: sorted(set(re.findall(r"--[a-z-]+", bisweep(each, "--help")))) for each in commands},
         "list": json.loads(bisweep("list", "--json")),
         "run": json.loads(bisweep("run", "cleaning-digits", "bome", "--steps", "5", "--json")),
@@ -190,12 +166,12 @@ def main(only):
     (records := WORK / "expected").mkdir(exist_ok=True)
     for name in only or [*FINISHED, *STOPPED]:
         if not (record := records / f"{name}.json").exists():
-            arguments = shlex.split(FINISHED.get(name) or STOPPED[name][0])
+            arguments = command_of(name)
             folder, result = (
                 finish(arguments) if name in FINISHED else stop_midway(name, arguments, STOPPED[name][1])
             )
-            kept = {"arguments": arguments, "folder": str(folder.relative_to(WORK)), "result": result}
-            record.write_text(json.dumps(kept))
+            kept = {"command": arguments[0], "arguments": arguments[1:], "result": result}
+            record.write_text(json.dumps(kept | {"folder": str(folder.relative_to(WORK))}))
     if only:
         return
     if not (record := records / "interface.json").exists():
