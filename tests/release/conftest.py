@@ -1,55 +1,45 @@
-"""Each folder here holds what one release wrote and offered; `pin.py` makes them."""
+"""Each folder here holds what one release wrote; `pin.py` makes them."""
 
 import json
 import tarfile
-from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from bisweep.methods import METHODS
-from bisweep.tasks import TASKS
-
-RELEASES = sorted(archive.parent for archive in Path(__file__).parent.glob("*/stored.tar.xz"))
+HERE = Path(__file__).parent
 
 
 @dataclass(frozen=True)
 class Release:
-    version: str
     #: Where its user worked: their input files and their sweeps.
     home: Path
 
     def expected(self, name):
         return json.loads((self.home / f"expected/{name}.json").read_text(encoding="utf-8"))
 
+    def command(self, name):
+        expected = self.expected(name)
+        return [expected.get("command", "sweep"), *expected["arguments"]]
 
-def unpack(pinned, home):
-    with tarfile.open(pinned / "stored.tar.xz") as archive:
-        archive.extractall(home, filter="data")
-    return Release(pinned.name, home)
+    def sweep_folder(self, name):
+        """In a comparison, that of its one task."""
+        (manifest,) = (self.home / self.expected(name)["folder"]).glob("**/sweep.json")
+        return manifest.parent
 
 
-@pytest.fixture(scope="module", params=RELEASES, ids=lambda folder: folder.name)
-def pinned(request):
+@pytest.fixture(params=sorted(archive.parent.name for archive in HERE.glob("*/stored.tar.xz")))
+def version(request):
     return request.param
 
 
 @pytest.fixture
-def untouched(pinned, tmp_path):
-    """A copy of the user's folder that no other test has opened."""
-    return unpack(pinned, tmp_path)
-
-
-@pytest.fixture(scope="module")
-def release(pinned, tmp_path_factory):
-    """A copy of the user's folder in which the module's tests run. Its plug-in is loaded once."""
-    unpacked = unpack(pinned, tmp_path_factory.mktemp("released"))
-    with chdir(unpacked.home):
-        yield unpacked
-    for registry in (METHODS, TASKS):
-        for name in [name for name, kind in registry.items() if not kind.__module__.startswith("bisweep.")]:
-            del registry[name]
+def release(version, tmp_path, monkeypatch, registries):
+    """A new copy of the user's folder, in which the test runs."""
+    with tarfile.open(HERE / version / "stored.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return Release(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -9,15 +9,31 @@ import mlflow
 import pytest
 import torch
 from sklearn.datasets import load_digits
+from torch.nn import functional as F
 
 from bisweep.orchestrator import Results
 from bisweep.orchestrator.report import write
 from bisweep.search_spaces import load_space
 from bisweep.tasks import TASKS
 
-FINISHED = ["finished", "default", "plugin", "table"]
-STOPPED = ["stopped-grid", "stopped-tpe", "stopped-plugin", "stopped-methods"]
+
+def pinned(first="", second="", both=""):
+    """The folders with these names in 0.1.0, in 0.2.0, and in both."""
+    names = {"0.1.0": f"{first} {both}", "0.2.0": f"{second} {both}"}
+    return [(version, name) for version, text in names.items() for name in text.split()]
+
+
+FINISHED = pinned("default", "modules frozen branching compare", both="finished plugin table")
+STOPPED = pinned(
+    second="stopped-modules stopped-adam stopped-compare",
+    both="stopped-grid stopped-tpe stopped-plugin stopped-methods",
+)
 MARK = 1000  # seconds
+
+
+def of_the_sweep(result):
+    """In a comparison, the result on its one task."""
+    return next(iter(result["tasks"].values())) if "tasks" in result else result
 
 
 def curves(folder):
@@ -29,33 +45,36 @@ def seconds(folder):
     return {run.key: run.seconds for run in Results(folder).runs}
 
 
-@pytest.mark.parametrize("name", FINISHED)
-def test_a_finished_sweep_is_read_and_repeated_with_no_new_run(release, name, command, assert_holds):
-    expected = release.expected(name)
-    folder, spent = release.home / expected["folder"], seconds(expected["folder"])
+@pytest.mark.parametrize(("version", "name"), FINISHED)
+def test_a_finished_sweep_is_read_and_repeated_with_no_new_run(
+    release, name, command, assert_holds, unrendered
+):
+    expected, folder = of_the_sweep(release.expected(name)["result"]), release.sweep_folder(name)
+    spent = seconds(folder)
     assert Results(folder).complete
-    assert_holds(Results(folder).summary()["trials"], expected["result"]["trials"], rel=0)
+    assert_holds(Results(folder).summary()["trials"], expected["trials"], rel=0)
 
-    result = command("sweep", *expected["arguments"], "--json").json
+    result = of_the_sweep(command(*release.command(name), "--json").json)
     assert result["out"] == str(folder)
-    assert_holds(result, expected["result"], rel=0)
+    assert_holds(result, expected, rel=0)
     assert seconds(folder) == spent
     client = mlflow.MlflowClient(result["tracking_uri"])
     experiment = client.get_experiment_by_name(Results(folder).manifest.experiment)
     assert len(client.search_runs([experiment.experiment_id])) == len(spent)
 
 
-@pytest.mark.parametrize("name", STOPPED)
-def test_a_stopped_sweep_goes_on_from_its_checkpoints(release, name, command, assert_holds, without_ray):
-    expected = release.expected(name)
-    folder = release.home / expected["folder"]
+@pytest.mark.parametrize(("version", "name"), STOPPED)
+def test_a_stopped_sweep_goes_on_from_its_checkpoints(
+    release, name, command, assert_holds, without_ray, unrendered
+):
+    expected, folder = of_the_sweep(release.expected(name)["result"]), release.sweep_folder(name)
     assert not Results(folder).complete
     before = curves(folder)
     # A checkpoint holds its run's clock, so a run that started again would lose this mark.
     marked = [mark_clock(path) for path in list(folder.glob("storage/*/checkpoints/*/*.pt"))]
 
-    result = command("sweep", *expected["arguments"], "--workers", 1, "--json").json
-    assert_holds(result, expected["result"])
+    result = of_the_sweep(command(*release.command(name), "--workers", 1, "--json").json)
+    assert_holds(result, expected)
     after = curves(folder)
     assert {key: after[key][: len(curve)] for key, curve in before.items()} == before
     resumed = [run for run in Results(folder).runs if run.key in marked and run.status == "finished"]
@@ -73,18 +92,18 @@ def mark_clock(path):
     return path.parent.name
 
 
-@pytest.mark.parametrize("name", FINISHED + STOPPED)
-def test_it_reports_and_replaces_its_old_report(untouched, name, unrendered):
-    expected = untouched.expected(name)
-    report = untouched.home / expected["folder"] / "report"
+@pytest.mark.parametrize(("version", "name"), FINISHED + STOPPED)
+def test_it_reports_and_replaces_its_old_report(release, name, unrendered):
+    expected = release.expected(name)
+    report = release.home / expected["folder"] / "report"
     written = write(report.parent)
     assert written[0] == report / "index.html"
     body = written[0].read_text(encoding="utf-8").partition("<body")[2]
-    assert ("unfinished" in body.lower()) == (name in STOPPED)
+    assert ("unfinished" in body.lower()) == name.startswith("stopped")
     assert not list(report.rglob("*.yours-*"))
-    for group, winner in expected["result"]["winners"].items():
+    for group, winner in of_the_sweep(expected["result"])["winners"].items():
         assert group in (report / "tables/trials.csv").read_text(encoding="utf-8")
-        if name in FINISHED:
+        if not name.startswith("stopped"):
             rows = csv.reader((report / "tables/results.csv").read_text(encoding="utf-8").splitlines())
             figures = [float(cell) for row in rows for cell in row if re.fullmatch(r"\d+\.\d+", cell)]
             assert pytest.approx(100 * winner["test"]["accuracy"]["mean"]) in figures
@@ -111,9 +130,20 @@ def test_its_models_load_and_predict(release, name, command, monkeypatch):
     assert accuracies[1] > 0.5
 
 
-def test_the_spaces_that_its_report_wrote_still_load(untouched):
-    task, winners = TASKS["cleaning-digits"], untouched.expected("finished")["result"]["winners"]
-    report = untouched.home / "finished/report"
+@pytest.mark.parametrize(("version", "name"), pinned(second="modules frozen branching"))
+def test_its_graphs_and_pickles_of_modules_score_as_they_did(release, name, command, monkeypatch):
+    result = command(*release.command(name), "--json").json
+    points, labels, _ = TASKS["normalised"]().dataset("test", 0).tensors
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", result["tracking_uri"])
+    for winner in result["winners"].values():
+        (seed,) = winner["seeds"]
+        logits = torch.tensor(mlflow.pyfunc.load_model(seed["model"]).predict(points.numpy()))
+        assert F.cross_entropy(logits, labels).item() == pytest.approx(seed["test"]["loss"], rel=1e-4)
+
+
+def test_the_spaces_that_its_report_wrote_still_load(release):
+    task, winners = TASKS["cleaning-digits"], release.expected("finished")["result"]["winners"]
+    report = release.home / "finished/report"
     for method, winner in winners.items():
         defaults = task.configure(method)
         whole, best = (
