@@ -162,6 +162,14 @@ class Task(Settings, ABC):
         """
         return ""
 
+    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+        """Describe what a search reads, or with `test` the test split, under names fit for an error message.
+
+        A resumed sweep is refused if this has changed. A `str` is an exact checksum. A list has figures that
+        are compared within rounding, for what may differ in its last bits between processors.
+        """
+        return {}
+
     def fetch(self) -> Sequence[Path]:
         """After `prepare`: download the test split without opening it, or raise `DataError`.
 

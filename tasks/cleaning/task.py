@@ -50,9 +50,21 @@ class CleaningTask(ConvexTask):
         return None
 
     def prepare(self) -> str:
+        for cache in (_prepared, _start, _shape):  # the rows may have changed since this process read them
+            cache.cache_clear()
         splits = self.splits(0)
         parts = (splits.train, splits.validation1, splits.validation2)
         return checksum(*(tensor for part in parts for tensor in (part.features, part.labels)))
+
+    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+        if not test or (split := self.test_split()) is None:
+            return {}
+        rows, true_labels = checksum(split.features, split.labels), self.splits(0).true_labels
+        # Only the scores on test, and the controls, read the true labels.
+        return {
+            "the rows of test": rows,
+            "the true labels": "" if true_labels is None else checksum(true_labels),
+        }
 
     def prepared(self, seed: int, device: torch.device = CPU) -> Prepared:
         return _prepared(self, seed, device, data_folder())

@@ -41,6 +41,9 @@ class SplitCifar100(ContinualTask):
     def prepare(self) -> str:
         return checksum(*self.photographs("train"))
 
+    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+        return {"the rows of test": checksum(*self.photographs("test"))} if test else {}
+
     def fetch(self) -> list[Path]:
         return [
             path for split in _SPLIT_ROWS for path in fetched(f"cifar100-{split}", [_path(split)], _download)

@@ -39,6 +39,9 @@ class PermutedMnist(ContinualTask):
         _TEST.check_sizes()
         return checksum(*self.digits(test=False))
 
+    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+        return {"the rows of test": checksum(*self.digits(test=True))} if test else {}
+
     def fetch(self) -> list[Path]:
         return _TRAIN.fetch() + _TEST.fetch()
 

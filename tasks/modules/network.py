@@ -56,6 +56,7 @@ class NetworkTask(Task):
 
     def prepare(self) -> str:
         forget()
+        whole_split.cache_clear()
         # A mistake in the network or a loss should show now, once, and not in every trial.
         learner = self.learner(Pack([Bome()]))
         for objective in (learner.problem.outer, learner.problem.inner):
@@ -64,6 +65,10 @@ class NetworkTask(Task):
         return checksum(
             *(part for name in ("train", "val1", "val2") for part in whole_split(self, name, 0, CPU))
         )
+
+    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+        whole_split.cache_clear()
+        return AsModules(self).inputs(test)
 
     def learner(self, pack: Pack) -> NetworkLearner:
         return NetworkLearner(AsModules(self, pack.seed, pack.device), pack)

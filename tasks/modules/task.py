@@ -16,7 +16,10 @@ from bisweep.methods import Settings, setting
 from bisweep.settings import Value
 from bisweep.tasks.base import Pack, Predictor, Preflight, Scores, Task
 from bisweep.tasks.modules.baseline import Baseline
+from bisweep.tasks.modules.batches import Reader
+from bisweep.tasks.modules.inputs import describe_rows, describe_weights
 from bisweep.tasks.modules.learner import ModuleLearner
+from bisweep.tasks.modules.networks import build
 from bisweep.tasks.modules.randomness import CPU
 from bisweep.tasks.modules.saving import NoModel, output_in_outer, saved_model
 from bisweep.tasks.modules.scoring import score
@@ -93,6 +96,15 @@ class ModuleTask(Task):
         forget()
         reader = workbench(self, 0, CPU).reader
         return hashlib.sha256(b"".join(map(reader.checksum, ("train", "val1", "val2")))).hexdigest()[:16]
+
+    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+        reader, found = Reader(self, seed=0), dict[str, str | list[float]]()
+        for split in ["test"] if test else ["train", "val1", "val2"]:
+            found |= describe_rows(reader, split)
+        if not test:
+            forget()  # a large backbone must not be in memory twice
+            found |= describe_weights(build(self, seed=0))
+        return found
 
     def preflight(self, methods: Mapping[str, Settings]) -> Preflight:
         from bisweep.tasks.contract.preflight import try_out  # which imports this module

@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from bisweep.methods import Settings
 from bisweep.tasks.base import Preflight, Task
+from bisweep.tasks.cache import checksum
 from bisweep.tasks.cleaning.sources import IdxSource
 from bisweep.tasks.modules.task import ModuleTask
 
@@ -47,6 +48,13 @@ class IdxNetwork(BuiltInNetwork):
     def prepare(self) -> str:
         self._source(test=True).check_sizes()
         return super().prepare()
+
+    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+        """Adds all the images that are not test, since other seeds deal other rows of them."""
+        if test:
+            return super().inputs(test)
+        pool = self._source(test=False).load()
+        return super().inputs(test) | {"the training images": checksum(pool.features, pool.labels)}
 
     def fetch(self) -> list[Path]:
         return self._source(test=False).fetch() + self._source(test=True).fetch()

@@ -76,8 +76,8 @@ def held_out(split: str, device: torch.device) -> SparseRows:
     return SparseRows(*_unpack(_split(split)), device)
 
 
-def search_checksum() -> str:
-    splits = [_unpack(_split(name)) for name in ("training", "validation2")]
+def checksum_of(*names: str) -> str:
+    splits = [_unpack(_split(name)) for name in names]
     return checksum(*(part for x, labels in splits for part in (x.offsets, x.columns, x.entries, labels)))
 
 

@@ -51,7 +51,10 @@ class Newsgroups(ConvexTask):
     merge_duplicates: bool = setting(True, "hold identical features once, for the methods that allow it")
 
     def prepare(self) -> str:
-        return newsgroups.search_checksum()
+        return newsgroups.checksum_of("training", "validation2")
+
+    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+        return {"the rows of test": newsgroups.checksum_of("test")} if test else {}
 
     def fetch(self) -> list[Path]:
         return newsgroups.files()
