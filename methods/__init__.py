@@ -1,7 +1,12 @@
-"""Bilevel update rules. Importing a method's module registers it in `METHODS`."""
+"""Bilevel update rules. Importing a method's module registers it in `METHODS`.
+
+`__all__` holds what the manual shows. The other names serve bisweep's own packages.
+"""
+
+# ruff: noqa: F401
 
 from bisweep.errors import ObjectiveError, UsageError
-from bisweep.methods import (  # noqa: F401
+from bisweep.methods import (
     aid,
     amigo,
     bome,
@@ -43,24 +48,19 @@ from bisweep.settings import Settings, inherited, setting
 
 __all__ = [
     "METHODS",
-    "AutogradObjective",
     "DescendingMethod",
     "Footprint",
-    "Meter",
     "Method",
     "Objective",
     "ObjectiveError",
     "Point",
     "Problem",
     "Result",
-    "Settings",
     "Sizes",
     "State",
     "StochasticMethod",
-    "UsageError",
     "add_scaled",
     "dot",
-    "footprint_of",
     "inherited",
     "setting",
     "solve",

@@ -50,7 +50,7 @@ class AidFixedPoint(Aid):
 
     def solve_linear(self, g: Point, target: Tensor) -> Tensor:
         # A schedule must not shorten the solve, which starts from zero in every step.
-        rate = (self._unscheduled or self).inner_lr
+        rate = self.optimizer_step().unscheduled.inner_lr
         u = rate * target  # the first step, from zero, needs no product
         for _ in range(self.solver_steps - 1):
             u = sub_scaled(u, rate, g.hvp(u) - target)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from bisweep.methods.core.descending import DescendingMethod
 from bisweep.methods.core.method import METHODS
+from bisweep.methods.core.optimizer_step import OptimizerStep
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import add_scaled, dot, ratio_or_zero
 from bisweep.methods.core.state import State
@@ -45,7 +46,7 @@ class Bome(DescendingMethod):
 
         d_v = add_scaled(f.grad_v, multiplier, q_v)
         d_theta = add_scaled(f.grad_theta, multiplier, q_theta)
-        adam = self._optimizers.inner_adam
+        adam = self.inner_optimizer == "adam"
         velocity = d_theta if adam else add_scaled(d_theta, self.momentum, state["theta_velocity"])
         state = state.update(theta=self.move_theta(theta, velocity, self.theta_lr), theta_velocity=velocity)
         stationarity = dot(d_v, d_v) + dot(d_theta, d_theta) + gap
@@ -54,4 +55,5 @@ class Bome(DescendingMethod):
         )
 
     def landmarks(self, problem: Problem, state: State) -> dict[str, Tensor]:
-        return {"theta_hat": self._for_step(state).descend(problem.inner, state.v, state.theta)}
+        with OptimizerStep(self, state.memory):
+            return {"theta_hat": self.scheduled(state).descend(problem.inner, state.v, state.theta)}

@@ -6,7 +6,7 @@ from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import add_scaled
 from bisweep.methods.core.state import State
-from bisweep.methods.core.stochastic import StochasticMethod
+from bisweep.methods.core.stochastic import StochasticMethod, sampled
 from bisweep.settings import setting
 
 
@@ -35,11 +35,13 @@ class F2sa(StochasticMethod):
 
         # z and θ share each batch of g, so that its noise cancels in their difference, which λ magnifies.
         for _ in range(self.inner_steps):
-            f, g = (each.sample(self.batch_size, generator) for each in (problem.outer, problem.inner))
+            batches = sampled(problem, self.batch_size, generator)
+            f, g = batches.outer, batches.inner
             z = self.move_theta(z, g.at(v, z).grad_theta, name="z")
             descent = add_scaled(f.at(v, theta).grad_theta, multiplier, g.at(v, theta).grad_theta)
             theta = self.move_theta(theta, descent, theta_lr)
 
-        f, g = (each.sample(self.batch_size, generator) for each in (problem.outer, problem.inner))
+        batches = sampled(problem, self.batch_size, generator)
+        f, g = batches.outer, batches.inner
         direction = add_scaled(f.at(v, theta).grad_v, multiplier, g.at(v, theta).grad_v - g.at(v, z).grad_v)
         return self.move_v(problem, state.update(theta=theta, z=z), direction).logged(multiplier=multiplier)

@@ -1,16 +1,13 @@
 from collections import deque
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 
-import torch
-
-from bisweep.methods.core.adam import Moments
 from bisweep.methods.core.descending import DescendingMethod
 from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.method import METHODS
-from bisweep.methods.core.objective import Point
+from bisweep.methods.core.optimizers import Adam, Sgd
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.rowwise import sub_scaled
 from bisweep.methods.core.state import State
+from bisweep.methods.core.unrolled import InnerStep, Iterate, Unrolled, backwards
 from bisweep.settings import setting
 
 
@@ -25,31 +22,22 @@ class Itd(DescendingMethod):
 
     title = "ITD"
 
-    _: KW_ONLY
     truncate: int = setting(0, "the last inner steps to reverse through; 0 is all", at_least=0, search=False)
 
     def step(self, problem: Problem, state: State) -> State:
-        path: deque[tuple[Point, Moments | None]] = deque(maxlen=self.truncate or None)
-        for point, reached in self.descent(problem.inner, state.v, state.theta):
-            path.append((point, self._turn.latest if self._turn else None))
-            theta = reached
+        step, is_adam = self.optimizer_step(), self.inner_optimizer == "adam"
+        name = step.next_descent()
+        run = Unrolled(problem, state.v, Adam() if is_adam else Sgd(self.inner_momentum), self.inner_lr)
+        iterate = Iterate(state.theta, step.adam_slots(name, state.theta) if is_adam else {})
+        path: deque[InnerStep] = deque(maxlen=self.truncate or None)
+        for _ in range(self.inner_steps):
+            iterate = run.step(problem.inner, iterate, path)
 
-        f = problem.outer.at(state.v, theta)
-        direction, theta_adjoint, adjoint = f.grad_v, f.grad_theta, torch.zeros_like(theta)
-        of_moments = (adjoint, adjoint)
-        while path:
-            # `adjoint` is that of the step's gradient, which under heavy-ball steps is the velocity's too.
-            g, moments = path.pop()
-            if moments:
-                adjoint, of_moments = moments.reverse(g.grad_theta, self.inner_lr, theta_adjoint, of_moments)
-            else:
-                adjoint = sub_scaled(self.inner_momentum * adjoint, self.inner_lr, theta_adjoint)
-            direction = direction + g.mixed(adjoint)
-            if path:
-                theta_adjoint = theta_adjoint + g.hvp(adjoint)
+        theta = step.record(name, iterate.theta, iterate.slots if is_adam else None)
+        direction = run.hypergradient(theta, backwards(path), first=path[0].number)
         return self.move_v(problem, state.update(theta=theta), direction)
 
     def footprint(self, sizes: Sizes) -> Footprint:
         usual, kept = super().footprint(sizes), min(self.truncate or self.inner_steps, self.inner_steps)
-        moments = 2 * kept * sizes.theta * self._optimizers.inner_adam
+        moments = 2 * kept * sizes.theta * (self.inner_optimizer == "adam")
         return replace(usual, points=kept, numbers=usual.numbers + moments)

@@ -26,15 +26,14 @@ class Pzobo(DescendingMethod):
 
     def step(self, problem: Problem, state: State) -> State:
         v, generator = state.v, state.generator()
-        untouched = self._turn.aside() if self._turn else None
+        untouched = self.optimizer_step().fork()
         theta = self.descend(problem.inner, v, state.theta)
         f = problem.outer.at(v, theta)
         direction = f.grad_v
         for _ in range(self.perturbations):
             e = torch.randn(1, v.shape[1], generator=generator).to(v)
-            # Under Adam, every descent starts from the same moments.
-            method = self._with(_turn=untouched.aside()) if untouched else self
-            other = method.descend(problem.inner, add_scaled(v, self.smoothing, e), state.theta)
+            with untouched.fork():  # under Adam, every descent starts from the same moments
+                other = self.descend(problem.inner, add_scaled(v, self.smoothing, e), state.theta)
             slope = dot(other - theta, f.grad_theta) / self.smoothing
             direction = add_scaled(direction, slope / self.perturbations, e)
         return self.move_v(problem, state.update(theta=theta), direction)

@@ -56,7 +56,7 @@ class Saba(StochasticMethod):
 
     def step(self, problem: Problem, state: State) -> State:
         v, theta, u, generator = state.v, state.theta, state["u"], state.generator()
-        f_batch, g_batch = (self._draw(each, generator) for each in (problem.outer, problem.inner))
+        f_batch, g_batch = self._draw(problem.outer, generator), self._draw(problem.inner, generator)
         f, g = f_batch.objective.at(v, theta), g_batch.objective.at(v, theta)
 
         tables = dict(state.memory)

@@ -2,8 +2,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from bisweep.methods.core.adam import BETA1, BETA2, EPSILON, Moments
 from bisweep.methods.core.method import METHODS
+from bisweep.methods.core.optimizers import BETA1, BETA2, EPSILON, Slots
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import norm, ratio_or_zero, sub_scaled
 from bisweep.methods.core.state import State
@@ -29,12 +29,11 @@ class Sama(StochasticMethod):
 
     def step(self, problem: Problem, state: State) -> State:
         v, theta, generator = state.v, state.theta, state.generator()
+        is_adam = self.inner_optimizer == "adam"
         for _ in range(self.inner_steps):
             inner = problem.inner.sample(self.batch_size, generator)
             gradient = inner.at(v, theta).grad_theta
-            before = (
-                self._turn.moments("theta", theta) if self._turn and self._optimizers.inner_adam else None
-            )
+            before = self.optimizer_step().adam_slots("theta", theta) if is_adam else None
             theta = self.move_theta(theta, gradient)
 
         f = problem.outer.sample(self.batch_size, generator).at(v, theta)
@@ -46,7 +45,8 @@ class Sama(StochasticMethod):
         return self.move_v(problem, state.update(theta=theta), direction)
 
 
-def _adam_slope(before: Moments, gradient: Tensor) -> Tensor:
+def _adam_slope(before: Slots, gradient: Tensor) -> Tensor:
     """The derivative of m / √s in the gradient. The authors' code leaves out the bias corrections too."""
-    root = before.after(gradient).square.sqrt() + EPSILON
-    return ((1 - BETA1) * BETA2 * before.square - BETA1 * (1 - BETA2) * gradient * before.mean) / root**3
+    mean, square = before["adam_mean"], before["adam_square"]
+    root = (BETA2 * square).addcmul_(gradient, gradient, value=1 - BETA2).sqrt_() + EPSILON
+    return ((1 - BETA1) * BETA2 * square - BETA1 * (1 - BETA2) * gradient * mean) / root**3

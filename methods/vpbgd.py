@@ -2,11 +2,12 @@ from dataclasses import dataclass
 
 import torch
 
+from bisweep.methods.core.directions import points
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import add_scaled
 from bisweep.methods.core.state import State
-from bisweep.methods.core.stochastic import StochasticMethod
+from bisweep.methods.core.stochastic import StochasticMethod, sampled
 from bisweep.settings import setting
 
 
@@ -38,8 +39,8 @@ class Vpbgd(StochasticMethod):
         scale = 1 / gamma.clamp(min=1)
 
         z = self.sgd(problem.inner, v, state["z"], self.inner_steps, generator)
-        outer, inner = (each.sample(self.batch_size, generator) for each in (problem.outer, problem.inner))
-        f, g, g_z = outer.at(v, theta), inner.at(v, theta), inner.at(v, z)
+        batches = sampled(problem, self.batch_size, generator)
+        (f, g), g_z = points(batches, v, theta), batches.inner.at(v, z)
         theta = self.move_theta(theta, add_scaled(f.grad_theta, gamma, g.grad_theta), self.inner_lr * scale)
         direction = scale * add_scaled(f.grad_v, gamma, g.grad_v - g_z.grad_v)
         return self.move_v(problem, state.update(theta=theta, z=z), direction).logged(multiplier=gamma)

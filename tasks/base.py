@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bisweep.errors import UnknownName
 from bisweep.methods import METHODS, Meter, Settings, UsageError
-from bisweep.registry import Registry
+from bisweep.registry import Registry, is_built_in
 from bisweep.settings import Value
 from bisweep.tasks.display import Display
 
@@ -149,7 +149,10 @@ class Task(Settings, ABC):
         specs = kind.specs()
         shared = {name: value for name, value in cls.shared_defaults.items() if name in specs}
         shared = {name: value for name, value in shared.items() if not specs[name].insist}
-        return kind.create({**shared, **cls.method_defaults.get(method, {}), **(values or {})})
+        own = cls.method_defaults.get(method, {})
+        if is_built_in(cls) and not is_built_in(kind):  # they were meant for the method that it replaced
+            own = {name: value for name, value in own.items() if name in specs}
+        return kind.create({**shared, **own, **(values or {})})
 
     def controls(self) -> Mapping[str, Settings]:
         """Reference points by name. Each is run like a winner: `learner` gets it as a pack of one."""
@@ -221,8 +224,4 @@ class Task(Settings, ABC):
         return 1.0
 
 
-TASKS: Registry[Task] = Registry(
-    "task",
-    reserved="cleaning-digits cleaning-fashion cleaning-mnist cleaning-table continual-cifar100 "
-    "continual-pmnist regularization-20news toy-coreset toy-minimax toy-nonsingleton",
-)
+TASKS: Registry[Task] = Registry("task")

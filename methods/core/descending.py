@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bisweep.methods.core.method import Method
 from bisweep.methods.core.objective import Objective, Point
-from bisweep.methods.core.rowwise import add_scaled
+from bisweep.methods.core.optimizers import Sgd, Slots
 from bisweep.settings import setting
 
 
@@ -33,13 +33,10 @@ class DescendingMethod(Method):
         self, inner: Objective, v: Tensor, theta: Tensor, start: Point | None = None
     ) -> Iterator[tuple[Point, Tensor]]:
         """Each step of `descend`: the point that it leaves, and the θ that it reaches."""
-        name = self._turn.next_descent() if self._turn else ""
-        point = start or inner.at(v, theta)
-        direction = point.grad_theta
-        for step in range(self.inner_steps):
-            if step:
-                point = inner.at(v, theta)
-                kept = 0.0 if self._optimizers.inner_adam else self.inner_momentum
-                direction = add_scaled(point.grad_theta, kept, direction)
-            theta = Method.move_theta(self, theta, direction, name=name)
+        name = self.optimizer_step().next_descent()
+        optimizer, slots = Sgd(None if self.inner_optimizer == "adam" else self.inner_momentum), Slots()
+        for k in range(self.inner_steps):
+            point = start if start and not k else inner.at(v, theta)
+            direction, slots = optimizer.update(point.grad_theta, slots)
+            theta = self.move_theta(theta, direction, name=name)
             yield point, theta

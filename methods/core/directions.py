@@ -15,7 +15,7 @@ class Directions(NamedTuple):
 
 
 def points(problem: Problem, v: Tensor, theta: Tensor) -> tuple[Point, Point]:
-    """f and g."""
+    """f and g at (v, θ)."""
     return problem.outer.at(v, theta), problem.inner.at(v, theta)
 
 

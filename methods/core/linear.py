@@ -11,7 +11,7 @@ from bisweep.methods.core.rowwise import add_scaled, dot, ratio_or_zero, sub_sca
 def conjugate_gradients(
     times: Callable[[Tensor], Tensor], target: Tensor, steps: int, tolerance: float | None = None
 ) -> Tensor:
-    """`steps` steps from u = 0. A `tolerance` (relative) ends them early, but waits on the device."""
+    """u after `steps` steps from 0. A `tolerance` (relative) ends them early, but waits on the device."""
     u, residual, direction = torch.zeros_like(target), target, target
     size = direction_size = dot(residual, residual)
     eps = torch.finfo(size.dtype).eps

@@ -16,17 +16,17 @@ class Point(ABC):
     @property
     @abstractmethod
     def value(self) -> Tensor:
-        """`[P, 1]`."""
+        """The value, `[P, 1]`."""
 
     @property
     @abstractmethod
     def grad_v(self) -> Tensor:
-        """Shaped like v."""
+        """The gradient in v."""
 
     @property
     @abstractmethod
     def grad_theta(self) -> Tensor:
-        """Shaped like θ."""
+        """The gradient in θ."""
 
     @abstractmethod
     def hvp(self, u: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ def generator_for(purpose: str, *numbers: int) -> torch.Generator:
 
 
 def generator_for_step(seed: int, step: int) -> torch.Generator:
-    """A cheaper mixing, for the one generator that every step of a minibatch method makes."""
+    """The generator of one step. Every minibatch step makes one, so its seed is mixed more cheaply."""
     return _generator(seed * 2_654_435_761 + step)
 
 

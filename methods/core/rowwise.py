@@ -33,7 +33,7 @@ def ratio_or_zero(numerator: Tensor, denominator: Tensor) -> Tensor:
 
 
 def norm(x: Tensor) -> Tensor:
-    """`[P, 1]`. Scaled first, so that the squares of very small or large entries stay in range."""
+    """Each row's norm, `[P, 1]`. It is scaled first, so that the squares of its entries stay in range."""
     largest = x.abs().amax(dim=1, keepdim=True)
     scaled = ratio_or_zero(x, largest)
     return largest * dot(scaled, scaled).sqrt()

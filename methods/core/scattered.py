@@ -13,7 +13,7 @@ LEAST_ENTRIES = 50_000
 
 
 class Scattered(Tensor):
-    """Sums, differences and `move_v` skip most passes over it. Anything else sees the full tensor."""
+    """A tensor stored as its nonzero columns. Sums and `move_v` use those; anything else sees it whole."""
 
     full_shape: torch.Size
     #: Distinct indices, and `[P, len(columns)]` entries.
@@ -46,7 +46,7 @@ class Scattered(Tensor):
 
     @classmethod
     def __torch_function__(cls, function: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(cls, lambda each: each.full, (args, kwargs or {}))
+        args, kwargs = tree_map_only(cls, lambda tensor: tensor.full, (args, kwargs or {}))
         return function(*args, **kwargs)
 
     # For callers inside torch, which the hook above does not see.
@@ -54,7 +54,7 @@ class Scattered(Tensor):
 
 
 def is_scattered(tensor: Any) -> TypeGuard[Scattered]:
-    """No longer once its full form is out, since that may have been changed in place."""
+    """Whether the tensor is still stored sparsely. It is not once its dense form has been handed out."""
     return isinstance(tensor, Scattered) and "full" not in tensor.__dict__
 
 

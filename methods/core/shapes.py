@@ -26,10 +26,10 @@ def flatten(variable: Any, shape: Shape) -> Tensor:
 
 def unflatten(flat: Tensor, shape: Shape) -> Variable:
     if isinstance(shape, Mapping):
-        parts = flat.split([math.prod(each) for each in shape.values()])
+        parts = flat.split([math.prod(sizes) for sizes in shape.values()])
         pairs = zip(shape.items(), map(aligned, parts), strict=True)
-        return {name: part.reshape(each) for (name, each), part in pairs}
-    return flat.reshape(shape)
+        return {name: part.reshape(sizes) for (name, sizes), part in pairs}
+    return aligned(flat).reshape(shape)
 
 
 def aligned(part: Tensor) -> Tensor:

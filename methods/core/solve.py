@@ -1,7 +1,7 @@
 """Runs one method on one problem, with tensors in the user's own shapes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -28,7 +28,6 @@ class Result:
     #: Whether v or θ has stopped being finite.
     diverged: bool
     oracle_calls: Meter
-    _: KW_ONLY
     #: What `solve` needs to go on from here.
     state: State | None = field(default=None, repr=False, compare=False)
     method: Method | None = field(default=None, repr=False, compare=False)
@@ -75,7 +74,7 @@ def solve(
     total = _count(
         "total_steps", (resume.total_steps if resume else steps) if total_steps is None else total_steps
     )
-    if method._optimizers.cosine and done + steps > total:
+    if method.schedule == "cosine" and done + steps > total:
         raise UsageError(
             f"the cosine schedule ends after {total} steps, but this call would reach step {done + steps}: "
             "give the first call total_steps"
@@ -142,5 +141,5 @@ def _count(name: str, value: Any) -> int:
 
 
 def _is_true(answer: Any) -> bool:
-    """A callback that ends in another value, such as the count from `write`, has not asked to stop."""
+    """Whether a callback asked to stop. Another value, such as the count from `write`, does not."""
     return getattr(answer, "dtype", type(answer)) in (bool, torch.bool) and bool(answer)

@@ -1,7 +1,7 @@
 """Everything that a method carries from one step to the next."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from bisweep.methods.core.randomness import generator_for_step
 
 @dataclass(frozen=True)
 class State:
-    """Every tensor has one row per configuration, so rows can be saved apart and packed anew."""
+    """v, θ and the method's own variables. Each has a row per configuration, so packs can be formed anew."""
 
     v: Tensor
     theta: Tensor
@@ -22,7 +22,6 @@ class State:
     memory: Mapping[str, Tensor] = field(default_factory=dict)
     #: `[P, 1]` figures about the last step, which become curves.
     log: Mapping[str, Tensor] = field(default_factory=dict)
-    _: KW_ONLY
     #: The share of the budget spent before this step, from 0 to 1. Whoever calls `advance` sets it.
     progress: float = 0.0
 
@@ -41,6 +40,10 @@ class State:
     def with_progress(self, progress: float) -> "State":
         """A copy with this `progress`."""
         return self._with(progress=progress)
+
+    def counted(self, memory: Mapping[str, Tensor]) -> "State":
+        """A copy that stands one step later, with these further variables."""
+        return self._with(step=self.step + 1, memory={**self.memory, **memory} if memory else self.memory)
 
     def generator(self) -> torch.Generator:
         """This step's randomness, which follows from the seed and the step. Each call starts it afresh."""

@@ -1,7 +1,7 @@
 """What the methods that draw minibatches share."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -26,10 +26,10 @@ class StochasticMethod(Method):
 
     def sgd(self, inner: Objective, v: Tensor, theta: Tensor, steps: int, generator: Generator) -> Tensor:
         """`steps` times, each on a new batch: θ ← θ − a·g_θ, or Adam's step."""
-        name = self._turn.next_descent() if self._turn else ""
+        name = self.optimizer_step().next_descent()
         for _ in range(steps):
             g = inner.sample(self.batch_size, generator).at(v, theta)
-            theta = Method.move_theta(self, theta, g.grad_theta, name=name)
+            theta = self.move_theta(theta, g.grad_theta, name=name)
         return theta
 
     def footprint(self, sizes: Sizes) -> Footprint:
@@ -45,7 +45,6 @@ class StochasticMethod(Method):
 class DecayingMethod(StochasticMethod):
     """A method whose steps shrink as a power of their number."""
 
-    _: KW_ONLY
     decay_scale: float = setting(
         1.0, "a factor on the exponents of the decay; 0 keeps the steps constant", at_least=0, search=False
     )
@@ -56,7 +55,7 @@ class DecayingMethod(StochasticMethod):
     @classmethod
     def stack(cls, configurations: Sequence[Self], like: Tensor) -> Self:
         pack = super().stack(configurations, like)
-        if len({each.decay_scale for each in configurations}) == 1:
+        if len({config.decay_scale for config in configurations}) == 1:
             # Left a number, the decay costs no tensor operation.
             object.__setattr__(pack, "decay_scale", configurations[0].decay_scale)
         return pack
@@ -115,7 +114,7 @@ class Estimator:
 
 @dataclass(frozen=True)
 class CutEstimator(Estimator):
-    """The same with one term, picked at random: u = (K + 1)·h·(I − hH)^p f_θ has the mean N(f_θ)."""
+    """E with one term of the series, picked at random: u = (K + 1)·h·(I − hH)^p f_θ, whose mean is N(f_θ)."""
 
     terms: int
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from bisweep.errors import UsageError
-from bisweep.methods.core.rehearsal import check_optimizers
+from bisweep.methods.core.support import check_optimizers
 from bisweep.orchestrator.execution.cluster import check_callbacks, check_reachable
 from bisweep.orchestrator.planning.options import Options
 from bisweep.orchestrator.planning.plan import Plan

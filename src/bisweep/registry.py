@@ -11,12 +11,14 @@ Registered = TypeVar("Registered", bound=type)
 
 
 class Registry(dict[str, type[Base]]):
-    """A dictionary of classes that suggests the nearest name, and refuses to replace an entry."""
+    """A dictionary of classes that suggests the nearest name.
 
-    def __init__(self, kind: str, reserved: str = "") -> None:
-        """`reserved` lists the names of the first release. A later built-in gives way to a user's class."""
+    A user's class takes the place of a built-in one of its name, whichever came first. Any other clash
+    is refused.
+    """
+
+    def __init__(self, kind: str) -> None:
         super().__init__()
-        self._reserved = reserved.split()
         self.kind = kind
 
     def __missing__(self, name: str) -> type[Base]:
@@ -29,22 +31,23 @@ class Registry(dict[str, type[Base]]):
 
         def add(cls: Registered) -> Registered:
             taken = self.get(name, cls)
-            if _is_built_in(taken) and not _is_built_in(cls) and name not in self._reserved:
+            if is_built_in(taken) != is_built_in(cls):
                 note(f"your {self.kind} {name!r} takes the place of bisweep's own")
             # The same class defined again, as when a notebook cell is run twice, is no clash.
             elif taken.__qualname__ != cls.__qualname__ or not _homes(taken) & _homes(cls):
                 raise UsageError(f"the {self.kind} {name!r} is already defined in {taken.__module__}")
             cls.name = name  # type: ignore[attr-defined]
-            self[name] = cls
+            self[name] = taken if is_built_in(cls) and not is_built_in(taken) else cls
             return cls
 
         return add
 
 
 def _homes(cls: type) -> set[str]:
-    """A plugin that another one imports is loaded under two names, from one file."""
+    """The module and the file of a class. A plugin that another imports has two modules, but one file."""
     return {cls.__module__, getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__}
 
 
-def _is_built_in(cls: type) -> bool:
+def is_built_in(cls: type) -> bool:
+    """Whether bisweep itself defines the class."""
     return cls.__module__.startswith("bisweep.")

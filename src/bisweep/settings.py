@@ -43,8 +43,8 @@ def setting(
         insist: Whether the default holds even where a task has a shared default of this name.
         **bounds: The limits `above`, `at_least`, `below` and `at_most`.
     """
-    for name in bounds.keys() - _BOUNDS.keys():
-        raise UnknownName("bound", name, _BOUNDS)
+    if unknown := bounds.keys() - _BOUNDS.keys():
+        raise UnknownName("bound", min(unknown), _BOUNDS)
     if isinstance(search, str) and search not in _SCALES:
         raise UnknownName("search", search, _SCALES)
     if search is True or (span is not None and not span > 1):
@@ -64,7 +64,7 @@ def inherited(base: type, name: str, default: Value, **changes: Any) -> Any:
         default: Its new default.
         **changes: Another `search`, `span` or `insist`.
     """
-    (old,) = (each for each in fields(base) if each.name == name)
+    (old,) = (member for member in fields(base) if member.name == name)
     return field(default=default, metadata={**old.metadata, **changes}, kw_only=bool(old.kw_only))
 
 
@@ -116,7 +116,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class Settings:
-    """Fields annotated `float`, `int`, `str` or `bool` are settings; any other field is left alone."""
+    """A dataclass that checks its settings: the fields annotated `float`, `int`, `str` or `bool`."""
 
     name: ClassVar[str] = ""
     #: A built-in raises this when its results change, so that a later version does not reuse its stored runs.
@@ -138,12 +138,12 @@ class Settings:
     def specs(cls) -> dict[str, Spec]:
         """What each setting accepts, by its name."""
         specs = {}
-        for each in fields(cls):
+        for member in fields(cls):
             # An annotation is text under `from __future__ import annotations`.
-            kind = _KINDS.get(str(getattr(each.type, "__name__", each.type)))
+            kind = _KINDS.get(str(getattr(member.type, "__name__", member.type)))
             if kind:
-                default = None if each.default is MISSING else each.default
-                specs[each.name] = Spec(each.name, kind, default, **each.metadata)
+                default = None if member.default is MISSING else member.default
+                specs[member.name] = Spec(member.name, kind, default, **member.metadata)
         return specs
 
     @classmethod
@@ -156,7 +156,7 @@ class Settings:
 
     @classmethod
     def create(cls, values: Mapping[str, Any]) -> Self:
-        """Like the constructor, but every mistake is a `UsageError` that names the setting."""
+        """An instance with these values. Every mistake is a `UsageError` that names the setting."""
         specs = cls.specs()
         for name in values.keys() - specs.keys():
             cls.spec(name)

@@ -69,7 +69,8 @@ def by_torch(kind, steps, inner_steps, cosine):
 @pytest.mark.parametrize("schedule", ["constant", "cosine"])
 def test_adam_is_torchs_and_ignores_momentum(schedule):
     adam = {"outer_optimizer": "adam", "inner_optimizer": "adam", "schedule": schedule}
-    result = solve(Alternating(0.1, 0.2, 0.9, 3, 0.5, **adam), PROBLEM, V0, THETA0, 6)
+    method = Alternating(0.1, 0.2, 0.9, inner_steps=3, inner_momentum=0.5, **adam)
+    result = solve(method, PROBLEM, V0, THETA0, 6)
     expected = by_torch(torch.optim.Adam, 6, 3, schedule == "cosine")
     torch.testing.assert_close((result.v, result.theta), expected, atol=1e-12, rtol=0)
 
@@ -102,7 +103,9 @@ def test_itd_is_the_derivative_of_the_descent(optimizer, truncate):
                 theta = theta - 0.1 * mean / (1 - 0.9**count) / ((square / (1 - 0.999**count)).sqrt() + 1e-8)
         v = v - torch.autograd.grad(f(v, theta), v)[0]
 
-    method = METHODS["itd"](0.1, 1.0, 0.0, 5, 0.5, inner_optimizer=optimizer, truncate=truncate)
+    method = METHODS["itd"](
+        0.1, 1.0, inner_steps=5, inner_momentum=0.5, inner_optimizer=optimizer, truncate=truncate
+    )
     torch.testing.assert_close(solve(method, PROBLEM, V0, THETA0, 2).v, v.detach(), atol=1e-10, rtol=0)
 
 
@@ -169,20 +172,27 @@ def test_a_schedule_reaches_a_method_that_moves_by_hand_and_says_how():
     torch.testing.assert_close((result.v, result.theta), by_torch(torch.optim.SGD, 5, 1, cosine=True))
 
 
-def test_a_method_with_a_schedule_of_its_own_does_not_get_ours_too():
+def test_a_method_that_redeclares_and_reads_an_optimiser_still_gets_it():
     @dataclass(frozen=True)
-    class Own(Alternating):
-        schedule: str = "cosine"
+    class Reading(Alternating):
+        outer_optimizer: str = inherited(Method, "outer_optimizer", "adam")
 
         def step(self, problem, state):
-            return super().step(problem, state) if self.schedule else state
+            return super().step(problem, state) if self.outer_optimizer else state
 
-    @dataclass(frozen=True)
-    class NewDefault(Alternating):
-        schedule: str = inherited(Method, "schedule", "cosine")
+    assert torch.equal(run(Reading()).v, run(Alternating(outer_optimizer="adam")).v)
 
-    assert torch.equal(run(Own()).v, run(Alternating()).v)
-    assert torch.equal(run(NewDefault()).v, run(Alternating(schedule="cosine")).v)
+
+def test_a_step_that_fails_leaves_no_moments_behind():
+    class Failing(Alternating):
+        def step(self, problem, state):
+            super().step(problem, state)
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        run(Failing(inner_optimizer="adam"))
+    with pytest.raises(UsageError, match="call advance, not step"):
+        Alternating(inner_optimizer="adam").move_theta(THETA0[None], THETA0[None])
 
 
 def test_a_schedule_leaves_the_linear_solver_alone():

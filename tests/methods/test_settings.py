@@ -5,6 +5,7 @@ import torch
 
 from bisweep.methods import METHODS, UsageError
 from bisweep.registry import Registry
+from bisweep.tasks import TASKS
 
 Bome = METHODS["bome"]
 
@@ -55,6 +56,20 @@ def test_a_name_cannot_be_taken_twice_or_hold_a_comma():
         registry.register("mine")(type("Second", (), {}))
     with pytest.raises(UsageError, match="holds a comma"):
         registry.register("a,b")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_users_class_takes_the_place_of_a_built_in_whichever_came_first(order):
+    registry, mine = Registry("method"), type("Mine", (), {})
+    for cls in [type("Ours", (), {"__module__": "bisweep.methods.ours"}), mine][::order]:
+        registry.register("taken")(cls)
+    assert registry["taken"] is mine
+
+
+def test_a_users_method_is_not_given_the_settings_of_the_built_in_that_it_replaced(monkeypatch):
+    monkeypatch.setitem(METHODS, "penalty", type("Mine", (METHODS["itd"],), {}))
+    assert "coefficient" in TASKS["quadratic"].method_defaults["penalty"]
+    assert TASKS["quadratic"].configure("penalty").inner_steps == 1
 
 
 @pytest.mark.parametrize(

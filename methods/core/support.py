@@ -7,25 +7,24 @@ from typing import Any
 
 import torch
 
-from bisweep.methods.core.method import Method
-from bisweep.methods.core.optimizers import IgnoredOptimizer
+from bisweep.methods.core.method import Method, Unsupported
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.solve import solve
 from bisweep.settings import Settings
 
 
 def check_optimizers(method: Settings, axes: Mapping[str, Any]) -> None:
-    """Raises `IgnoredOptimizer` if a step ignores one that `axes` lists."""
+    """Raises `Unsupported` if a step ignores one that `axes` lists."""
     if not isinstance(method, Method):
         return
     for name in sorted(axes.keys() & {"outer_optimizer", "inner_optimizer"}):
         for value in axes[name].values:
             asked = replace(method, **{name: value})
-            if any(asked._optimizers) and (refusal := _refusal(asked)):
+            if value != "sgd" and (refusal := _refusal(asked)):
                 raise refusal
 
 
-def _refusal(method: Method) -> IgnoredOptimizer | None:
+def _refusal(method: Method) -> Unsupported | None:
     problem = Problem.from_functions(
         lambda v, theta: (theta + v).square().sum(), lambda v, theta: (theta - v).square().sum()
     )
@@ -33,6 +32,6 @@ def _refusal(method: Method) -> IgnoredOptimizer | None:
     with suppress(Exception):
         try:
             solve(method, problem, torch.zeros(2), torch.ones(2), steps=1)
-        except IgnoredOptimizer as refusal:
+        except Unsupported as refusal:
             return refusal
     return None
