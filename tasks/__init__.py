@@ -11,9 +11,9 @@ from bisweep.tasks import (  # noqa: F401
 from bisweep.tasks.base import TASKS, DataError, Learner, Pack, Predictor, Preflight, Scores, Task
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.hypergradient import ConvexTask
-from bisweep.tasks.modules.baseline import Baseline
 from bisweep.tasks.modules.network import NetworkTask
 from bisweep.tasks.modules.task import ModuleTask
+from bisweep.tasks.retraining import Baseline, Retraining
 
 __all__ = [
     "TASKS",
@@ -27,6 +27,7 @@ __all__ = [
     "Pack",
     "Predictor",
     "Preflight",
+    "Retraining",
     "Scores",
     "Task",
 ]

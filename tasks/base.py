@@ -14,9 +14,16 @@ from bisweep.methods import METHODS, Meter, Settings, UsageError
 from bisweep.registry import Registry, is_built_in
 from bisweep.settings import Value
 from bisweep.tasks.display import Display
+from bisweep.tasks.retraining import Retraining
 
 #: Figures by name, each `[P]`. They stay on the device until the orchestrator reads them all at once.
 Scores = dict[str, Tensor]
+
+
+def classifier_scores(loss: Tensor, correct: Tensor) -> Scores:
+    """From each configuration's mean loss, and `[P, rows]` flags. NaN logits have no accuracy."""
+    accuracy = correct.sum(dim=1).double() / correct.shape[1]
+    return {"loss": loss, "accuracy": accuracy.masked_fill(loss.isnan(), torch.nan)}
 
 
 class DataError(UsageError):
@@ -198,6 +205,20 @@ class Task(Settings, ABC):
     def test(self, learner: Any) -> Scores:
         """Scores on test, such as `accuracy`. Called for final packs only."""
         return {}
+
+    def retraining(self) -> Sequence[Retraining]:
+        """The recipes by which θ may be trained afresh to judge a v; none if nothing is retrained.
+
+        Of several, a sweep chooses one on validation 2, with v at its start.
+        """
+        return ()
+
+    def retrained(self, learner: Any, recipe: Retraining) -> Learner:
+        """A new learner with the same pack and v, whose θ was trained from its start on g alone.
+
+        Its meter holds what that cost for one configuration. `learner` is left as it was.
+        """
+        return learner.retrained(recipe)
 
     def predictor(self, learner: Any, row: int) -> Predictor | None:
         """A final run's model, on the CPU, for MLflow."""

@@ -1,32 +1,45 @@
 """The learner of every task that is one bilevel problem."""
 
+import math
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
 
-from bisweep.methods import Method, Objective, Problem, State
+from bisweep.methods import Method, Objective, Problem, Settings, State
 from bisweep.tasks.base import Learner, Pack, Scores
+from bisweep.tasks.lbfgs import Preconditioner, lbfgs
+from bisweep.tasks.retraining import Retraining
 
 #: A final run records f and g on at most this many data rows.
 RECORDED_ROWS = 1024
 
 
+def method_of(settings: Settings) -> Method:
+    """The method that steps a configuration. A recipe has one that holds v still."""
+    return settings.baseline() if isinstance(settings, Retraining) else cast(Method, settings)
+
+
 class BilevelLearner(Learner):
     """Runs the pack's method on `problem` from `v0` and `theta0`, which are on the `pack`'s device."""
+
+    #: Whether θ was trained afresh on v, so that a score of v alone would only repeat the method's own.
+    is_retrained = False
 
     def __init__(self, pack: Pack, problem: Problem, v0: Tensor, theta0: Tensor) -> None:
         super().__init__(pack)
         problem = problem.shaped(v0.shape, theta0.shape)
         v, theta = (start.detach().reshape(1, -1).repeat(len(pack.rows), 1) for start in (v0, theta0))
-        rows = cast(Sequence[Method], pack.rows)
+        rows = [method_of(settings) for settings in pack.rows]
         self.method = rows[0].stack(rows, like=theta)
         self.problem = self.meter.watch(problem.with_v_frozen(v) if pack.frozen_v else problem)
         #: For scoring, which is not the method's work.
         self.unmetered = problem
-        self._shapes = {"v": v0.shape, "theta": theta0.shape}
+        self._start = {"v": v0, "theta": theta0}
         self.rows_per_pass = problem.inner.rows
         self.state = self.method.start(self.problem, v, theta, pack.seed)
 
@@ -44,7 +57,40 @@ class BilevelLearner(Learner):
 
     def learned(self, row: int) -> dict[str, Any]:
         flat = {"v": self.state.v[row], "theta": self.state.theta[row]}
-        return {name: flat[name].reshape(shape).to("cpu", copy=True) for name, shape in self._shapes.items()}
+        return {name: flat[name].reshape(x.shape).to("cpu", copy=True) for name, x in self._start.items()}
+
+    def set_v(self, v: Tensor) -> None:
+        """Replace the pack's v with the projection of `v`, which is flat and `[P, n]`."""
+        self.state = self.state.update(v=self.unmetered.project(v.to(self.state.v).view_as(self.state.v)))
+
+    def retrained(self, recipe: Retraining, precondition: Preconditioner | None = None) -> Self:
+        """A new learner with this v, and with θ trained by `recipe` from its start."""
+        learner, v = self._restarted(replace(self.pack, rows=[recipe] * len(self.pack.rows))), self.state.v
+        # A v that is not finite trains as the start would, so that it cannot raise an error for its pack.
+        finite = v.isfinite().all(dim=1, keepdim=True)
+        learner.state = learner.state.update(v=torch.where(finite, v, learner.state.v))
+        learner._train(recipe, precondition)
+        learner.state = learner.state.update(v=v, theta=torch.where(finite, learner.state.theta, torch.nan))
+        learner.pack, learner.is_retrained = self.pack, True
+        return learner
+
+    def _restarted(self, pack: Pack) -> Self:
+        """This learner at its start, for another pack. A subclass keeps its own attributes."""
+        learner = copy(self)
+        BilevelLearner.__init__(learner, pack, self.unmetered, self._start["v"], self._start["theta"])
+        return learner
+
+    def _train(self, recipe: Retraining, precondition: Preconditioner | None) -> None:
+        inner, state = self.unmetered.inner, self.state
+        if recipe.optimizer == "lbfgs":
+            most = math.ceil(recipe.passes)
+            solution = lbfgs(inner, state.v, state.theta, recipe.tolerance, most, precondition)
+            self.state = state.update(theta=solution.theta)
+            self.meter.gradient += round(solution.evaluations * inner.rows)
+            return
+        while (spent := self.meter.total / inner.rows) < recipe.passes:
+            self.progress = spent / recipe.passes
+            self.advance()
 
     def diagnostics(self) -> Scores:
         with torch.no_grad():

@@ -1,5 +1,6 @@
 """The true hypergradient ∇Φ(v), where Φ(v) = f(v, θ*(v)), for any problem whose g is strongly convex in θ."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,6 +12,7 @@ from bisweep.methods import Objective, Problem, dot, setting
 from bisweep.methods.core.linear import conjugate_gradients
 from bisweep.tasks.base import Scores, Task
 from bisweep.tasks.bilevel import BilevelLearner
+from bisweep.tasks.retraining import Retraining
 
 _NEWTON_STEPS, _SOLVER_STEPS, _HALVINGS = 50, 2000, 30
 
@@ -22,9 +24,16 @@ class ConvexTask(Task):
     _: KW_ONLY
     hypergradient_norm: bool = setting(False, "also score final runs by the true ‖∇Φ(v)‖², by an exact solve")
 
+    def retraining(self) -> Sequence[Retraining]:
+        """A solve, unless the task has no held-out rows on which a retrained θ could be scored."""
+        return (
+            [Retraining("lbfgs", passes=1000, tolerance=1e-5)] if self.criterion.startswith("val2_") else ()
+        )
+
     def hypergradient_scores(self, learner: Any) -> Scores:
         """‖∇Φ‖² at the `learner`'s v, if it is a final run and the task's setting asks for that."""
-        if not (self.hypergradient_norm and learner.pack.final and isinstance(learner, BilevelLearner)):
+        is_own = isinstance(learner, BilevelLearner) and not learner.is_retrained
+        if not (self.hypergradient_norm and learner.pack.final and is_own):
             return {}
         state = learner.state
         # From the θ* of the last score, a few Newton steps suffice.

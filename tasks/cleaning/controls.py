@@ -9,10 +9,8 @@ from bisweep.errors import UnknownName
 from bisweep.tasks.base import Learner, Pack
 from bisweep.tasks.cleaning.data import Prepared
 from bisweep.tasks.cleaning.objective import CrossEntropy
+from bisweep.tasks.cleaning.spectrum import WIDEST_WHITENED, Spectrum
 from bisweep.tasks.reference_fit import ReferenceLearner
-
-#: Beyond this width, whitening costs more than the iterations that it saves.
-WIDEST_WHITENED = 2000
 
 
 def control(pack: Pack, name: str, prepared: Prepared, ridge: float) -> Learner:
@@ -46,7 +44,7 @@ def _whitening(loss: CrossEntropy, ridge: float) -> Callable[[Tensor], Tensor]:
     if features.width > WIDEST_WHITENED:
         return torch.clone
     identity = torch.eye(features.width, dtype=features.dtype, device=features.device)
-    values, vectors = torch.linalg.eigh(features.backward(features.forward(identity)) / loss.rows)
-    curvatures = 0.3 / loss.classes * values.clamp(min=0) + 2 * ridge
-    root = (vectors * curvatures.rsqrt()) @ vectors.T
+    spectrum = Spectrum.of(features.backward(features.forward(identity)) / loss.rows)
+    curvatures = 0.3 / loss.classes * spectrum.values + 2 * ridge
+    root = (spectrum.vectors * curvatures.rsqrt()) @ spectrum.vectors.T
     return lambda theta: (theta.view(loss.classes, -1) @ root).view_as(theta)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from bisweep.tasks.cleaning.features import DenseFeatures, Features
 from bisweep.tasks.cleaning.objective import CrossEntropy
 from bisweep.tasks.cleaning.sparse import MixedFeatures, has_sparse_columns
+from bisweep.tasks.cleaning.spectrum import SPECTRUM_ROWS, WIDEST_WHITENED, Spectrum
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,15 @@ class Prepared:
     splits: Splits
     scale: Scale
     features: Mapping[str, Features]
+
+    @cached_property
+    def spectrum(self) -> Spectrum | None:
+        """Of a sample of the training rows, unless they are too wide."""
+        features, rows = self.features["train"], len(self.splits.train.labels)
+        if features.width > WIDEST_WHITENED:
+            return None
+        sample = features.take(torch.arange(0, rows, -(-rows // SPECTRUM_ROWS), device=features.device)).x
+        return Spectrum.of(sample.T @ sample / len(sample))
 
     def loss(self, split: str, *, weighted: bool = False, ridge: float = 0.0) -> CrossEntropy:
         """A new objective on `train`, `validation1` or `validation2`."""

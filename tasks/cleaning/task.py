@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bisweep.methods import Problem, Settings, Sizes, footprint_of
 from bisweep.methods.core.problem import Box
-from bisweep.tasks.base import Learner, Pack, Predictor, Scores
+from bisweep.tasks.base import Learner, Pack, Predictor, Scores, classifier_scores
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.cache import checksum, data_folder
 from bisweep.tasks.cleaning.controls import control
@@ -23,6 +23,7 @@ from bisweep.tasks.cleaning.display import DISPLAY, rows_found
 from bisweep.tasks.cleaning.objective import CrossEntropy
 from bisweep.tasks.hypergradient import ConvexTask
 from bisweep.tasks.reference_fit import ReferenceFit
+from bisweep.tasks.retraining import Retraining
 
 CPU = torch.device("cpu")
 #: The most that a pack on a CPU may hold beside its data.
@@ -112,9 +113,17 @@ class CleaningTask(ConvexTask):
         features = prepared.scale.features(split.features, device)
         splits, state = prepared.splits, learner.state
         scores = _scores(CrossEntropy(features, split.labels.to(device), splits.classes), state.theta)
-        if splits.true_labels is not None and isinstance(learner, BilevelLearner):
+        if (
+            splits.true_labels is not None
+            and isinstance(learner, BilevelLearner)
+            and not learner.is_retrained
+        ):
             scores |= rows_found(state.v, (splits.train.labels != splits.true_labels).to(device))
         return scores | self.hypergradient_scores(learner)
+
+    def retrained(self, learner: Any, recipe: Retraining) -> Learner:
+        spectrum = self.prepared(learner.pack.seed, learner.pack.device).spectrum
+        return learner.retrained(recipe, spectrum and partial(spectrum.solve, self.ridge))
 
     def predictor(self, learner: Any, row: int) -> Predictor:
         """A linear layer from float32 rows on the scale of `splits` to class logits."""
@@ -151,7 +160,7 @@ class CleaningTask(ConvexTask):
 def _scores(loss: CrossEntropy, theta: Tensor) -> Scores:
     fit = loss.fit(theta)
     correct = fit.probabilities.max(dim=1).indices == loss.labels
-    return {"loss": fit.losses.mean(dim=1), "accuracy": correct.sum(dim=1).double() / loss.rows}
+    return classifier_scores(fit.losses.mean(dim=1), correct)
 
 
 @lru_cache(maxsize=3)

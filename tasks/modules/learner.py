@@ -13,7 +13,6 @@ from bisweep.errors import ObjectiveError, UsageError
 from bisweep.methods import Objective, Problem, Settings, StochasticMethod
 from bisweep.tasks.base import Pack
 from bisweep.tasks.bilevel import RECORDED_ROWS, BilevelLearner
-from bisweep.tasks.modules.baseline import Baseline
 from bisweep.tasks.modules.batches import Request, requests
 from bisweep.tasks.modules.blame import blaming
 from bisweep.tasks.modules.feed import Feed
@@ -21,6 +20,7 @@ from bisweep.tasks.modules.objective import ModuleObjective, Step
 from bisweep.tasks.modules.randomness import key_of, seeded
 from bisweep.tasks.modules.rehearsal import Forecast, rehearse
 from bisweep.tasks.modules.workbench import Workbench, workbench
+from bisweep.tasks.retraining import Baseline
 
 if TYPE_CHECKING:
     from bisweep.tasks.modules.task import ModuleTask

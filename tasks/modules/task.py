@@ -15,7 +15,6 @@ from bisweep.errors import UsageError
 from bisweep.methods import Settings, setting
 from bisweep.settings import Value
 from bisweep.tasks.base import Pack, Predictor, Preflight, Scores, Task
-from bisweep.tasks.modules.baseline import Baseline
 from bisweep.tasks.modules.batches import Reader
 from bisweep.tasks.modules.inputs import describe_rows, describe_weights
 from bisweep.tasks.modules.learner import ModuleLearner
@@ -25,6 +24,7 @@ from bisweep.tasks.modules.saving import NoModel, output_in_outer, saved_model
 from bisweep.tasks.modules.scoring import score
 from bisweep.tasks.modules.sizing import pack_bytes, pack_size
 from bisweep.tasks.modules.workbench import forget, workbench
+from bisweep.tasks.retraining import Baseline
 
 
 @dataclass(frozen=True)

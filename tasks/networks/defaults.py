@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from bisweep.methods import Settings
 from bisweep.settings import Value
-from bisweep.tasks.modules.baseline import Baseline
+from bisweep.tasks.retraining import Baseline
 
 Values = Mapping[str, Value]
 Defaults = tuple[Values, Mapping[str, Values]]

@@ -11,11 +11,11 @@ from bisweep.methods import Settings, setting
 from bisweep.settings import inherited
 from bisweep.tasks.base import TASKS
 from bisweep.tasks.display import Display, ImageSheet
-from bisweep.tasks.modules.baseline import Baseline
 from bisweep.tasks.modules.learner import ModuleLearner
 from bisweep.tasks.networks import defaults
 from bisweep.tasks.networks.common import CLASSES, SIDE, IdxNetwork, classified
 from bisweep.tasks.networks.heads import fit_heads
+from bisweep.tasks.retraining import Baseline
 
 IMAGES_SHOWN = 40
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from bisweep.methods import Method, Problem, Settings, Sizes, footprint_of, setting
-from bisweep.tasks.base import TASKS, Learner, Pack, Predictor, Scores
+from bisweep.tasks.base import TASKS, Learner, Pack, Predictor, Scores, classifier_scores
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.cache import cached, data_folder
 from bisweep.tasks.hypergradient import ConvexTask
@@ -121,7 +121,7 @@ class Newsgroups(ConvexTask):
 def _scores(data: SparseRows, weights: Tensor) -> Scores:
     logits = data.x.times(weights)
     loss = torch.stack([cross_entropy(row, data.labels) for row in logits])
-    return {"loss": loss, "accuracy": (logits.argmax(dim=2) == data.labels).sum(dim=1).double() / len(data)}
+    return classifier_scores(loss, logits.argmax(dim=2) == data.labels)
 
 
 @lru_cache(maxsize=3)
