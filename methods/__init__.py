@@ -9,6 +9,7 @@ from bisweep.errors import ObjectiveError, UsageError
 from bisweep.methods import (
     aid,
     amigo,
+    blocc,
     bome,
     borep,
     bsg1,
@@ -16,12 +17,14 @@ from bisweep.methods import (
     f2sa,
     f2sa2,
     fsla,
+    gaffa,
     itd,
     masoba,
     meha,
     mrbo,
     penalty,
     pzobo,
+    replay,
     saba,
     sama,
     scalebio,
@@ -33,13 +36,14 @@ from bisweep.methods import (
     vpbgd,
     vrbo,
 )
-from bisweep.methods.core.autograd import AutogradObjective
+from bisweep.methods.core.autograd import AutogradObjective, vjp
 from bisweep.methods.core.descending import DescendingMethod
 from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.meter import Meter
 from bisweep.methods.core.method import METHODS, Method, footprint_of
 from bisweep.methods.core.objective import Objective, Point
 from bisweep.methods.core.problem import Problem
+from bisweep.methods.core.proximal import L1, Ball, Box, GroupLasso, Simplex
 from bisweep.methods.core.rowwise import add_scaled, dot, sub_scaled
 from bisweep.methods.core.solve import Result, solve
 from bisweep.methods.core.state import State
@@ -47,15 +51,20 @@ from bisweep.methods.core.stochastic import StochasticMethod
 from bisweep.settings import Settings, inherited, setting
 
 __all__ = [
+    "L1",
     "METHODS",
+    "Ball",
+    "Box",
     "DescendingMethod",
     "Footprint",
+    "GroupLasso",
     "Method",
     "Objective",
     "ObjectiveError",
     "Point",
     "Problem",
     "Result",
+    "Simplex",
     "Sizes",
     "State",
     "StochasticMethod",
@@ -65,4 +74,5 @@ __all__ = [
     "setting",
     "solve",
     "sub_scaled",
+    "vjp",
 ]

@@ -1,5 +1,8 @@
 from dataclasses import dataclass
 
+import torch
+
+from bisweep.methods.core.autograd import vjp
 from bisweep.methods.core.directions import points
 from bisweep.methods.core.method import METHODS, Method
 from bisweep.methods.core.problem import Problem
@@ -14,7 +17,7 @@ class Meha(Method):
     """A single loop on the Moreau envelope of g; first order (R. Liu, Z. Liu, Yao, Zeng, Zhang, 2024).
 
     With c = c₀k^p: z ← z − η(g_θ(z) + (z − θ)/γ); v ← v − b(f_v/c + g_v(θ) − g_v(z)); then, at the new v,
-    θ ← θ − a(f_θ/c + g_θ − (θ − z)/γ).
+    θ ← θ − a(f_θ/c + g_θ − (θ − z)/γ). Both steps pass through any prox, and g_v then includes h_v.
     """
 
     title = "MEHA"
@@ -31,13 +34,18 @@ class Meha(Method):
         theta, z = state.theta, state["z"]
         c = self.multiplier * (state.step + 1) ** self.multiplier_power
         proximal = add_scaled(problem.inner.at(state.v, z).grad_theta, 1 / self.gamma, z - theta)
-        z = self.move_theta(z, proximal, self.z_ratio * self.inner_lr, name="z")
+        eta = self.z_ratio * self.inner_lr
+        z = problem.proximal(state.v, self.move_theta(z, proximal, eta, name="z"), eta)
 
         f, g = points(problem, state.v, theta)
-        state = self.move_v(
-            problem, state, add_scaled(g.grad_v - problem.inner.at(state.v, z).grad_v, 1 / c, f.grad_v)
-        )
+        gap = g.grad_v - problem.inner.at(state.v, z).grad_v
+        if h := problem.penalty:
+            _, pull_back = vjp(lambda v: h(v, theta) - h(v, z), state.v)
+            gap = gap + pull_back(torch.ones_like(theta[:, :1]))[0]
+        state = self.move_v(problem, state, add_scaled(gap, 1 / c, f.grad_v))
 
         f, g = points(problem, state.v, theta)
         descent = add_scaled(add_scaled(g.grad_theta, 1 / c, f.grad_theta), 1 / self.gamma, z - theta)
-        return state.update(theta=self.move_theta(theta, descent), z=z)
+        return state.update(
+            theta=problem.proximal(state.v, self.move_theta(theta, descent), self.inner_lr), z=z
+        )

@@ -20,6 +20,7 @@ class Pzobo(DescendingMethod):
     """
 
     title = "PZOBO"
+    needs_smooth_g = True
 
     smoothing: float = setting(0.01, "μ: the size of v's perturbations", above=0, search=False)
     perturbations: int = setting(1, "Gaussian vectors Q in a step", at_least=1, search="log", span=4)

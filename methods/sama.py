@@ -21,6 +21,7 @@ class Sama(StochasticMethod):
     """
 
     title = "SAMA"
+    needs_smooth_g = True
 
     inner_steps: int = setting(1, "inner steps per outer step", at_least=1, search="log", span=10)
     radius: float = setting(

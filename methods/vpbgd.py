@@ -18,6 +18,7 @@ class Vpbgd(StochasticMethod):
 
     z takes T steps down g from where it stood. Then v and θ take one step down
     min(1, 1/γ)·(f + γ(g(v, θ) − g(v, z))), with z held constant. γ follows a linear ramp.
+    Where θ must stay in a set, z and θ are projected onto it.
     """
 
     title = "V-PBGD"
@@ -38,9 +39,10 @@ class Vpbgd(StochasticMethod):
         gamma = torch.as_tensor(self.gamma_start + progress * (self.gamma_end - self.gamma_start))
         scale = 1 / gamma.clamp(min=1)
 
-        z = self.sgd(problem.inner, v, state["z"], self.inner_steps, generator)
+        z = self.sgd(problem.inner, v, state["z"], self.inner_steps, generator, problem.prox)
         batches = sampled(problem, self.batch_size, generator)
         (f, g), g_z = points(batches, v, theta), batches.inner.at(v, z)
         theta = self.move_theta(theta, add_scaled(f.grad_theta, gamma, g.grad_theta), self.inner_lr * scale)
+        theta = problem.proximal(v, theta, self.inner_lr * scale)
         direction = scale * add_scaled(f.grad_v, gamma, g.grad_v - g_z.grad_v)
         return self.move_v(problem, state.update(theta=theta, z=z), direction).logged(multiplier=gamma)

@@ -82,6 +82,10 @@ class Learner(ABC):
         """The method's own figures about the last step."""
         return {}
 
+    def final_scores(self) -> Scores:
+        """The method's own figures about a finished run, which a final run reports beside its test scores."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Predictor:
@@ -127,6 +131,8 @@ class Task(Settings, ABC):
     #: False where a gradient is meant to differ from the slope, as with a detached weight. `preflight`
     #: then takes no finite differences.
     exact_gradients: ClassVar[bool] = True
+    #: Whether a built-in task's problem has optional parts, for which `preflight` must refuse some methods.
+    has_parts: ClassVar[bool] = False
     #: What the scores mean, and the task's own figures.
     display: ClassVar[Display] = Display()
     #: How many times a run is scored after its start, at even spaces.
@@ -192,7 +198,10 @@ class Task(Settings, ABC):
         from bisweep.tasks.contract.preflight import try_out  # which imports this module
 
         # Tests hold the built-in closed forms to autograd, so they need not pay for it at every start.
-        return Preflight() if type(self).__module__.startswith("bisweep.") else try_out(self, methods)
+        if not is_built_in(type(self)):
+            return try_out(self, methods)
+        learner: Any = self.learner(Pack([Retraining()])) if self.has_parts else None
+        return Preflight(learner.refused(methods) if learner else {})
 
     @abstractmethod
     def learner(self, pack: Pack) -> Learner:

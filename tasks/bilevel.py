@@ -10,7 +10,8 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor
 
-from bisweep.methods import Method, Objective, Problem, Settings, State
+from bisweep.methods import Method, Objective, Problem, Settings, State, UsageError
+from bisweep.methods.core.support import refusal, refuse
 from bisweep.tasks.base import Learner, Pack, Scores
 from bisweep.tasks.lbfgs import Preconditioner, lbfgs
 from bisweep.tasks.retraining import Retraining
@@ -44,7 +45,21 @@ class BilevelLearner(Learner):
         self.state = self.method.start(self.problem, v, theta, pack.seed)
 
     def advance(self) -> None:
+        if not self.state.step:  # for callers that made no preflight
+            method = method_of(self.pack.rows[0])
+            refuse(method, refusal(method, self.unmetered, self.state.v, self.state.theta))
         self.state = self.method.advance(self.problem, self.state.with_progress(self.progress))
+
+    def refused(self, methods: Mapping[str, Settings]) -> dict[str, str]:
+        """The reason for each of these methods that would ignore a part of the problem."""
+        v, theta = self.state.v, self.state.theta
+        reasons = {name: refusal(method, self.unmetered, v, theta) for name, method in methods.items()}
+        return {name: reason for name, reason in reasons.items() if reason}
+
+    def final_scores(self) -> Scores:
+        """The method's own figures about a finished run."""
+        scores = self.method.final_scores(self.unmetered, self.state)
+        return {name: score.reshape(-1) for name, score in scores.items()}
 
     def diverged(self) -> Tensor:
         return self.state.diverged()
@@ -83,10 +98,18 @@ class BilevelLearner(Learner):
     def _train(self, recipe: Retraining, precondition: Preconditioner | None) -> None:
         inner, state = self.unmetered.inner, self.state
         if recipe.optimizer == "lbfgs":
+            if parts := self.unmetered.parts():
+                raise UsageError(f"a retraining by lbfgs cannot honour `{parts[0]}`: use sgd")
             most = math.ceil(recipe.passes)
             solution = lbfgs(inner, state.v, state.theta, recipe.tolerance, most, precondition)
             self.state = state.update(theta=solution.theta)
             self.meter.gradient += round(solution.evaluations * inner.rows)
+            return
+        if self.unmetered.start or self.unmetered.rates:  # the whole run is then one outer step
+            steps = math.ceil(round(recipe.passes * inner.rows / min(recipe.batch_size, inner.rows), 6))
+            run = [replace(recipe.baseline(), inner_steps=steps)] * len(state.v)
+            self.method, self.progress = run[0].stack(run, like=state.theta), 0.0
+            self.advance()
             return
         while (spent := self.meter.total / inner.rows) < recipe.passes:
             self.progress = spent / recipe.passes

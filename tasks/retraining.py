@@ -1,21 +1,35 @@
 """Training θ with v held still: the recipe by which a learned v is judged, and the method of a control."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bisweep.methods import Problem, Settings, State, StochasticMethod, setting
+from bisweep.methods.core.lagrangian import Lagrangian
 
 
 @dataclass(frozen=True)
 class Baseline(StochasticMethod):
-    """Ordinary minibatch training of θ, with v left at its start."""
+    """Ordinary minibatch training of θ, with v left at its start. It honours every part of a problem."""
 
     inner_steps: int = setting(10, "steps of θ per outer step", at_least=1)
     loss: str = setting("inner", "train on g, or on f and its rows alone", choices=("inner", "outer"))
     variant: str = setting("", "train on the task's `variant` of this name")
 
     def step(self, problem: Problem, state: State) -> State:
-        theta = self.sgd(problem.inner, state.v, state.theta, self.inner_steps, state.generator())
-        return state.update(theta=theta)
+        v, generator = state.v, state.generator()
+        if not problem.parts():
+            return state.update(theta=self.sgd(problem.inner, v, state.theta, self.inner_steps, generator))
+        # Descent on θ and ascent on the multipliers μ of an augmented Lagrangian.
+        theta = problem.start(v) if problem.start else state.theta
+        mu = state.memory.get("mu", v.new_zeros(len(v), 1))
+        for k in range(self.inner_steps):
+            rate = self.inner_lr * problem.rates(v, k) if problem.rates else self.inner_lr
+            point = Lagrangian(
+                replace(problem, inner=problem.inner.sample(self.batch_size, generator)), v, theta
+            )
+            multipliers = (mu + point.c).relu()
+            theta = problem.proximal(v, self.move_theta(theta, point.grad_theta(multipliers), rate), rate)
+            mu = mu + rate * (multipliers - mu)
+        return state.update(theta=theta, mu=mu)
 
 
 @dataclass(frozen=True)
@@ -23,7 +37,8 @@ class Retraining(Settings):
     """How θ is trained afresh on g, to judge a learned v.
 
     `adam` and `sgd` take minibatch steps, whose size falls from `lr` to 0 along a cosine. `lbfgs` uses all
-    the rows, and suits a convex g.
+    the rows, and suits a smooth and convex g. A `prox` needs `sgd`. With a `start` or `rates` there is no
+    cosine.
     """
 
     name = "retraining"

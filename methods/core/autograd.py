@@ -1,7 +1,7 @@
 """The default objective: every derivative comes from autograd."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -12,6 +12,8 @@ from bisweep.methods.core.objective import Objective, Point
 
 #: (v `[P, m]`, θ `[P, n]`, the indices of a batch or `slice(None)`) → values `[P]`.
 PackFunction = Callable[[Tensor, Tensor, Tensor | slice], Tensor]
+#: From u, shaped like a function's result, to the gradient of ⟨result, u⟩ in each argument.
+PullBack = Callable[[Tensor], tuple[Tensor, ...]]
 
 
 class AutogradObjective(Objective):
@@ -83,7 +85,7 @@ class AutogradPoint(Point):
 
     @cached_property
     def _gradients(self) -> tuple[Tensor, ...]:
-        return self._pull_back(self._values, torch.ones_like(self._values))
+        return _pull_back(self._label, self._values, self._leaves, torch.ones_like(self._values))
 
     @cached_property
     def _differentiable_grad_theta(self) -> Tensor:
@@ -93,19 +95,28 @@ class AutogradPoint(Point):
     def _products(self, u: Tensor) -> tuple[Tensor, ...]:
         # One backward pass gives both J u and H u.
         if self._last_products is None or self._last_products[0] is not u:
-            self._last_products = (u, self._pull_back(self._differentiable_grad_theta, u))
+            self._last_products = (
+                u,
+                _pull_back(self._label, self._differentiable_grad_theta, self._leaves, u),
+            )
         return self._last_products[1]
 
-    def _pull_back(self, output: Tensor, cotangent: Tensor) -> tuple[Tensor, ...]:
-        if not output.requires_grad:
-            return tuple(torch.zeros_like(leaf) for leaf in self._leaves)
-        gradients = differentiate(
-            self._label, output, self._leaves, cotangent, retain_graph=True, allow_unused=True
-        )
-        return tuple(
-            torch.zeros_like(leaf) if gradient is None else gradient
-            for leaf, gradient in zip(self._leaves, gradients, strict=True)
-        )
+
+def vjp(function: Callable[..., Tensor], *arguments: Tensor) -> tuple[Tensor, PullBack]:
+    """The result of a part of the problem, and a function that multiplies a vector by its Jacobians.
+
+    It is `torch.func.vjp` without that function's overhead, or its limits on what `function` may do.
+    """
+    leaves = tuple(argument.detach().requires_grad_() for argument in arguments)
+    with torch.enable_grad():
+        result = function(*leaves)
+    return result.detach(), partial(_pull_back, "a part of the problem", result, leaves)
+
+
+def _pull_back(label: str, output: Tensor, leaves: tuple[Tensor, ...], u: Tensor) -> tuple[Tensor, ...]:
+    if not output.requires_grad:
+        return tuple(torch.zeros_like(leaf) for leaf in leaves)
+    return differentiate(label, output, leaves, u, retain_graph=True, materialize_grads=True)
 
 
 def differentiate(label: str, *arguments: Any, **options: Any) -> tuple[Tensor, ...]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from bisweep.methods.core.method import Method
 from bisweep.methods.core.objective import Objective, Point
 from bisweep.methods.core.optimizers import Sgd, Slots
+from bisweep.methods.core.problem import Prox
 from bisweep.settings import setting
 
 
@@ -20,17 +21,19 @@ class DescendingMethod(Method):
         0.0, "heavy-ball momentum of the inner descent", at_least=0, below=1, search=False
     )
 
-    def descend(self, inner: Objective, v: Tensor, theta: Tensor, start: Point | None = None) -> Tensor:
-        """From b = 0, T times: b ← βb + g_θ; θ ← θ − αb. Or T steps of Adam, whose moments carry on.
+    def descend(
+        self, inner: Objective, v: Tensor, theta: Tensor, start: Point | None = None, prox: Prox | None = None
+    ) -> Tensor:
+        """θ after T steps b ← βb + g_θ; θ ← θ − αb, from b = 0. Or after T of Adam, whose moments carry on.
 
-        Pass `start` if g at (v, θ) is at hand.
+        Pass `start` if g at (v, θ) is at hand, and the problem's `prox` to apply it after each step.
         """
-        for _, reached in self.descent(inner, v, theta, start):
+        for _, reached in self.descent(inner, v, theta, start, prox):
             theta = reached
         return theta
 
     def descent(
-        self, inner: Objective, v: Tensor, theta: Tensor, start: Point | None = None
+        self, inner: Objective, v: Tensor, theta: Tensor, start: Point | None = None, prox: Prox | None = None
     ) -> Iterator[tuple[Point, Tensor]]:
         """Each step of `descend`: the point that it leaves, and the θ that it reaches."""
         name = self.optimizer_step().next_descent()
@@ -39,4 +42,6 @@ class DescendingMethod(Method):
             point = start if start and not k else inner.at(v, theta)
             direction, slots = optimizer.update(point.grad_theta, slots)
             theta = self.move_theta(theta, direction, name=name)
+            if prox:
+                theta = prox(v, theta, self.inner_lr * optimizer.gain(k))
             yield point, theta

@@ -1,15 +1,20 @@
 """A user's functions of one configuration, lifted to packs and checked."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bisweep.errors import ObjectiveError
 from bisweep.methods.core.autograd import AutogradObjective, differentiate
-from bisweep.methods.core.shapes import Shape, flatten, shape_of, unflatten
+from bisweep.methods.core.rowwise import PerRow
+from bisweep.methods.core.shapes import ModuleShape, Shape, flatten, pieces, unflatten
+
+#: With more entries than this in a configuration, `vmap` saves little of a loop's time, and may add to it.
+MOST_VECTORISED = 4096
 
 
 @dataclass(frozen=True)
@@ -19,19 +24,13 @@ class UserFunction:
     role: str
     function: Callable[..., Any]
 
-    def __call__(self, *arguments: Any, dictionary: bool = False) -> Any:
+    def __call__(self, *arguments: Any) -> Any:
         try:
-            result = self.function(*arguments)
+            return self.function(*arguments)
         except (MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             raise self.error(f"raised {type(error).__name__}: {error}") from error
-        if dictionary and not isinstance(result, Mapping):
-            raise self.error(f"must return a dictionary of tensors, not {type(result).__name__}")
-        for each in result.values() if dictionary else [result]:
-            if not isinstance(each, Tensor):
-                raise self.error(f"must return a tensor, not {type(each).__name__}")
-        return result
 
     @property
     def label(self) -> str:
@@ -40,38 +39,152 @@ class UserFunction:
     def error(self, cause: str) -> ObjectiveError:
         return ObjectiveError(f"{self.label} {cause}")
 
+    def tensor(self, result: Any) -> Tensor:
+        if not isinstance(result, Tensor):
+            raise self.error(f"must return a tensor, not {type(result).__name__}")
+        return result
+
+    def scalar(self, result: Any) -> Tensor:
+        if self.tensor(result).numel() != 1:
+            raise self.error(f"must return a scalar, but returned shape {tuple(result.shape)}")
+        return result.reshape(())
+
+    def variable(self, result: Any, name: str, shape: Shape, unchanged: Tensor | None = None) -> Tensor:
+        """A result that is a value of the variable `name`, flat. What a dictionary omits is `unchanged`."""
+        if not isinstance(shape, Mapping):
+            found: Any = tuple(self.tensor(result).shape)
+            shape = found if shape == (-1,) else shape
+        else:
+            if isinstance(result, nn.Module):
+                result = {key: x for key, x in result.named_parameters() if key in shape or x.requires_grad}
+            elif isinstance(result, Tensor) and isinstance(shape, ModuleShape) and len(shape) == 1:
+                result = dict.fromkeys(shape, result)
+            elif not isinstance(result, Mapping):
+                raise self.error(f"must return a dictionary of tensors, not {type(result).__name__}")
+            result = {**({} if unchanged is None else pieces(unchanged, shape)), **result}
+            found = {key: tuple(self.tensor(x).shape) for key, x in result.items()}
+        if found != shape:
+            raise self.error(f"must keep {name}'s shape {shape}, but gave {found}")
+        return flatten(result, shape)
+
+
+def over_pack(one: Callable[..., Tensor], of_theta: UserFunction | None = None) -> Callable[..., Tensor]:
+    """`one` for each configuration: by `vmap` where that works and pays, and else in a loop.
+
+    Keyword arguments are shared by the pack. Pass `of_theta` to make sure, once, that the result is
+    differentiable in the second argument.
+    """
+    vectorises = True
+
+    def stacked(*packs: Tensor, **shared: Any) -> Tensor:
+        nonlocal vectorises
+        if vectorises and len(packs[0]) > 1 and sum(pack.shape[1] for pack in packs) <= MOST_VECTORISED:
+            with suppress(Exception):  # such as a branch on a value; the loop reports a true fault
+                return torch.vmap(one)(*packs, **shared)
+            vectorises = False
+        return torch.stack([one(*config, **shared) for config in zip(*packs, strict=True)])
+
+    def checked(*packs: Tensor, **shared: Any) -> Tensor:
+        nonlocal of_theta
+        result = stacked(*packs, **shared)
+        if of_theta and packs[1].requires_grad:
+            if not _depends_on(of_theta, result.sum(), packs[1]):
+                raise of_theta.error(
+                    "does not depend on theta (look for .detach(), .item() or torch.no_grad())"
+                )
+            of_theta = None
+        return result
+
+    return checked
+
 
 def lift_objective(
     function: UserFunction, rows: int | None, v_shape: Shape, theta_shape: Shape
 ) -> AutogradObjective:
     """With `rows`, the function takes the indices of a batch as a third argument."""
-    checked = False
 
     def one(v: Tensor, theta: Tensor, chosen: Tensor | slice) -> Tensor:
-        nonlocal checked
-        value = function(unflatten(v, v_shape), unflatten(theta, theta_shape), *([chosen] if rows else []))
-        if value.numel() != 1:
-            raise function.error(f"must return a scalar, but returned shape {tuple(value.shape)}")
-        if not checked and not _depends_on(function, value, theta):
-            raise function.error("does not depend on theta (look for .detach(), .item() or torch.no_grad())")
-        checked = True
-        return value.reshape(())
+        batch = [chosen] if rows else []
+        return function.scalar(function(unflatten(v, v_shape), unflatten(theta, theta_shape), *batch))
 
-    def pack(v: Tensor, theta: Tensor, chosen: Tensor | slice) -> Tensor:
-        return torch.stack([one(*row, chosen) for row in zip(v, theta, strict=True)])
-
-    return AutogradObjective(pack, rows or 1, label=function.label)
+    pack = over_pack(one, of_theta=function)
+    return AutogradObjective(
+        lambda v, theta, chosen: pack(v, theta, chosen=chosen), rows or 1, None, function.label
+    )
 
 
 def lift_projection(function: UserFunction, v_shape: Shape) -> Callable[[Tensor], Tensor]:
-    def one(v: Tensor) -> Tensor:
-        given = unflatten(v, v_shape)
-        expected, projected = shape_of(given), function(given, dictionary=isinstance(given, Mapping))
-        if shape_of(projected) != expected:
-            raise function.error(f"must keep v's shape {expected}, but gave {shape_of(projected)}")
-        return flatten(projected, v_shape)
+    return over_pack(lambda v: _replaced(function, "v", v, v_shape, function))
 
-    return lambda v: torch.stack([one(row) for row in v])
+
+def lift_parts(given: Mapping[str, Any], v_shape: Shape, theta_shape: Shape) -> dict[str, Any]:
+    """The optional parts of a problem, by name, as `Problem` holds them."""
+    given = {name: part for name, part in given.items() if part is not None}
+    # A ready-made penalty or set brings its own prox.
+    if (source := given.get("prox", given.get("penalty"))) is not None:
+        if "prox" not in given and not hasattr(source, "prox"):
+            raise ObjectiveError(
+                "a `penalty` needs its `prox`, by which the methods minimise it. A smooth term belongs in "
+                "`inner`, and a helper of your own needs another name."
+            )
+        given["prox"] = getattr(source, "prox", source)
+    penalty, prox, constraints, start, rates = (
+        UserFunction(f"function given as {name},", given.get(name, print))
+        for name in ("penalty", "prox", "constraints", "start", "rates")
+    )
+
+    def one_penalty(v: Tensor, theta: Tensor) -> Tensor:
+        return penalty.tensor(penalty(unflatten(v, v_shape), unflatten(theta, theta_shape))).sum().reshape(1)
+
+    def one_prox(v: Tensor, theta: Tensor, step: Tensor) -> Tensor:
+        return _replaced(prox, "theta", theta, theta_shape, lambda x: prox(unflatten(v, v_shape), x, step[0]))
+
+    def one_constraints(v: Tensor, theta: Tensor) -> Tensor:
+        found = constraints(unflatten(v, v_shape), unflatten(theta, theta_shape))
+        listed = found if isinstance(found, list | tuple) and found else [found]
+        return torch.cat([constraints.tensor(part).reshape(-1) for part in listed]).to(theta.dtype)
+
+    def one_start(v: Tensor) -> Tensor:
+        return start.variable(start(unflatten(v, v_shape)), "theta", theta_shape).to(v.dtype)
+
+    def one_rates(v: Tensor, k: int) -> Tensor:
+        factor = rates(unflatten(v, v_shape), k)
+        return (
+            v.new_full((1,), factor) if isinstance(factor, int | float) else rates.scalar(factor).reshape(1)
+        )
+
+    pack_prox, pack_rates = over_pack(one_prox, prox), over_pack(one_rates)
+
+    def any_step(v: Tensor, theta: Tensor, step: PerRow) -> Tensor:
+        return pack_prox(v, theta, step + theta.new_zeros(len(theta), 1))
+
+    lifted = {
+        "penalty": over_pack(one_penalty),
+        "prox": any_step,
+        "constraints": over_pack(one_constraints, constraints),
+        "start": over_pack(one_start),
+        "rates": lambda v, k: pack_rates(v, k=k),
+    }
+    return {name: lifted[name] for name in given}
+
+
+def _replaced(function: UserFunction, name: str, flat: Tensor, shape: Shape, call: Callable) -> Tensor:
+    """The new value of a variable, which `call` returns. A module may be changed in place instead."""
+    if not isinstance(shape, ModuleShape):
+        return function.variable(call(unflatten(flat, shape)), name, shape, flat)
+    copies = {key: piece.clone() for key, piece in pieces(flat, shape).items()}
+    module, before = shape.holding(copies), [copy.grad_fn for copy in copies.values()]
+    # Autograd keeps copies, since the function may overwrite what it has read.
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
+        result = call(module)
+    if result is None or result is module:
+        is_recorded = any(x.grad_fn is not old for x, old in zip(copies.values(), before, strict=True))
+        if flat.requires_grad and not is_recorded:
+            raise function.error("must be differentiable, so it cannot use torch.no_grad() or .data")
+        result = module
+    elif any(result is copy for copy in copies.values()):  # as `clamp_` returns
+        result = module
+    return function.variable(result, name, shape, flat).to(flat.dtype)
 
 
 def _depends_on(function: UserFunction, value: Tensor, theta: Tensor) -> bool:

@@ -47,6 +47,8 @@ class Method(Settings, ABC):
 
     #: Settings named `*_lr` that `schedule` leaves alone, because they belong to a solver.
     solver_rates: ClassVar[tuple[str, ...]] = ("neumann_lr",)
+    #: True where finite differences stand in for second derivatives, since a kink in g misleads both alike.
+    needs_smooth_g: ClassVar[bool] = False
     #: A pack's `momentum` if it is 0 in every row, which saves a pass over v.
     _no_momentum: ClassVar[Tensor | None] = None
 
@@ -106,6 +108,10 @@ class Method(Settings, ABC):
         """Points shaped like θ that explain the next step, for a figure to draw."""
         return {}
 
+    def final_scores(self, problem: Problem, state: State) -> dict[str, Tensor]:
+        """`[P, 1]` figures about a finished run, which are reported for a winner and cost it nothing."""
+        return {}
+
     @classmethod
     def stack(cls, configurations: Sequence[Self], like: Tensor) -> Self:
         """One method for a pack of configurations, with the dtype and device of `like`."""
@@ -133,7 +139,8 @@ class Method(Settings, ABC):
             after = self.scheduled(state).step(problem, state)
         if after.v is not state.v and not step.moved_v:
             self._report_moved_by_hand("v", "outer_optimizer", "move_v")
-        if not any(after.theta is theta for theta in (*step.reached.values(), state.theta)):
+        reached = (*step.reached.values(), state.theta)
+        if not any(after.theta is theta for theta in reached) and problem.prox is None:
             self._report_moved_by_hand("θ", "inner_optimizer", "move_theta, descend or sgd")
         return after.counted(step.updated)
 

@@ -35,6 +35,10 @@ class Optimizer(ABC):
         """The derivative of the update that took this `gradient` and left these `slots`."""
         raise NotImplementedError
 
+    def gain(self, k: int) -> PerRow:
+        """Step k's direction over the gradient, were that constant. A prox's step must grow by as much."""
+        raise NotImplementedError
+
 
 @dataclass
 class Sgd(Optimizer):
@@ -56,6 +60,9 @@ class Sgd(Optimizer):
 
     def reverse(self, gradient: Tensor, slots: Slots) -> Reverse:
         return self.update  # the recursion is linear, and its own transpose
+
+    def gain(self, k: int) -> PerRow:
+        return 1.0 if self.momentum is None else (1 - self.momentum ** (k + 1)) / (1 - self.momentum)
 
 
 class Normalized(Sgd):

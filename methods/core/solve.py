@@ -5,14 +5,26 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bisweep.errors import UsageError
+from bisweep.methods.core.autograd import AutogradObjective
+from bisweep.methods.core.kinks import absolute_values, has_kink
 from bisweep.methods.core.meter import Meter
 from bisweep.methods.core.method import Method
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.shapes import Variable, flatten, shape_of, unflatten
+from bisweep.methods.core.shapes import (
+    ModuleShape,
+    Shape,
+    Variable,
+    flatten,
+    pieces,
+    shape_of,
+    trainable,
+    unflatten,
+)
 from bisweep.methods.core.state import State
+from bisweep.methods.core.support import kink_refusal, refusal, refuse
 from bisweep.settings import Spec
 
 
@@ -20,7 +32,7 @@ from bisweep.settings import Spec
 class Result:
     """Where `solve` has got to: `v` and `theta` after so many `steps` and `oracle_calls`."""
 
-    #: Each is a tensor or a dictionary of tensors, as its start was.
+    #: Each is a tensor, a dictionary of tensors or a module, as its start was.
     v: Any
     theta: Any
     #: These count from the very start, across resumed calls.
@@ -56,7 +68,7 @@ def solve(
     Args:
         method: A method with its settings, such as `METHODS["bome"](outer_lr=0.1)`.
         problem: f and g, usually from `Problem.from_functions`.
-        v0: The start of v: a tensor, or a dictionary of tensors. It is left unchanged.
+        v0: The start of v: a tensor, a dictionary of tensors or a module. It is left unchanged.
         theta0: The same for θ.
         steps: How many outer steps to take.
         seed: Fixes the batches.
@@ -81,17 +93,17 @@ def solve(
         )
 
     meter = replace(resume.oracle_calls) if resume else Meter()
-    problem = meter.watch(problem.shaped(v_shape, theta_shape))
     v, theta = (
         flatten(start, shape).detach().clone()[None]
         for start, shape in ((v0, v_shape), (theta0, theta_shape))
     )
+    problem = meter.watch(_checked(method, problem.shaped(v_shape, theta_shape), v, theta))
     pack = method.stack([method], like=theta)
     earlier = resume and resume.state
     state = earlier.update(v=v, theta=theta) if earlier else pack.start(problem, v, theta, seed or 0)
 
     def result() -> Result:
-        reached = unflatten(state.v[0].clone(), v_shape), unflatten(state.theta[0].clone(), theta_shape)
+        reached = _as_given(state.v[0], v_shape), _as_given(state.theta[0], theta_shape)
         diverged = bool(state.diverged())
         return Result(
             *reached, state.step, diverged, replace(meter), state=state, method=method, total_steps=total
@@ -104,9 +116,34 @@ def solve(
     return result()
 
 
+def _checked(method: Method, problem: Problem, v: Tensor, theta: Tensor) -> Problem:
+    """The problem, if the method honours its parts. The first evaluation of g is also searched for a kink."""
+    refuse(method, refusal(method, problem, v, theta))
+    if type(g := problem.inner) is not AutogradObjective:
+        return problem
+    is_first = True
+
+    def watched(v: Tensor, theta: Tensor, rows: Tensor | slice) -> Tensor:
+        nonlocal is_first
+        value = g.function(v, theta, rows)
+        if is_first and absolute_values(value) and has_kink(lambda x, y: g.function(x, y, rows), v, theta):
+            refuse(method, kink_refusal(method))
+        is_first = False
+        return value
+
+    return replace(problem, inner=AutogradObjective(watched, g.rows, g.chosen, g.label))
+
+
+def _as_given(flat: Tensor, shape: Shape) -> Variable:
+    flat = flat.clone()
+    return shape.apart(pieces(flat, shape)) if isinstance(shape, ModuleShape) else unflatten(flat, shape)
+
+
 def _shapes(v0: Any, theta0: Any) -> list[Any]:
     tensors: dict[str, Any] = {}
     for name, start in (("v0", v0), ("theta0", theta0)):
+        if isinstance(start, nn.Module) and not (start := trainable(start)):
+            raise UsageError(f"the module {name} has no parameter that requires a gradient")
         is_dictionary = isinstance(start, Mapping) and len(start) > 0
         tensors |= {f"{name}[{key!r}]": start[key] for key in start} if is_dictionary else {name: start}
     for name, start in tensors.items():

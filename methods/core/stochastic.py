@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.method import Method
 from bisweep.methods.core.objective import Objective, Point
-from bisweep.methods.core.problem import Problem
+from bisweep.methods.core.problem import Problem, Prox
 from bisweep.methods.core.rowwise import PerRow, add_scaled, sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.settings import setting
@@ -24,12 +24,22 @@ class StochasticMethod(Method):
         64, "rows of g, and of f, in a batch; capped at all rows", at_least=1, search="log", span=10
     )
 
-    def sgd(self, inner: Objective, v: Tensor, theta: Tensor, steps: int, generator: Generator) -> Tensor:
-        """`steps` times, each on a new batch: θ ← θ − a·g_θ, or Adam's step."""
+    def sgd(
+        self,
+        inner: Objective,
+        v: Tensor,
+        theta: Tensor,
+        steps: int,
+        generator: Generator,
+        prox: Prox | None = None,
+    ) -> Tensor:
+        """θ after `steps` steps θ ← θ − a·g_θ, or of Adam, each on a new batch and followed by any `prox`."""
         name = self.optimizer_step().next_descent()
         for _ in range(steps):
             g = inner.sample(self.batch_size, generator).at(v, theta)
             theta = self.move_theta(theta, g.grad_theta, name=name)
+            if prox:
+                theta = prox(v, theta, self.inner_lr)
         return theta
 
     def footprint(self, sizes: Sizes) -> Footprint:

@@ -11,8 +11,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from bisweep.methods import Problem, Settings, Sizes, footprint_of
-from bisweep.methods.core.problem import Box
+from bisweep.methods import Box, Problem, Settings, Sizes, footprint_of
 from bisweep.tasks.base import Learner, Pack, Predictor, Scores, classifier_scores
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.cache import checksum, data_folder

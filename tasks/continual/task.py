@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import METHODS, Method, Settings
+from bisweep.methods.replay import Replay
 from bisweep.tasks.base import Pack, Predictor, Scores, Task
 from bisweep.tasks.continual.baselines import LEARNERS
 from bisweep.tasks.continual.ctn import Ctn
@@ -60,7 +61,9 @@ class ContinualTask(Protocol, Task):
 
     @classmethod
     def methods(cls) -> Mapping[str, type[Settings]]:
-        return {**METHODS, **{baseline.name: baseline for baseline in LEARNERS}}
+        # Replay trains from the first θ in every step, which would forget the whole stream.
+        bilevel = {name: kind for name, kind in METHODS.items() if not issubclass(kind, Replay)}
+        return {**bilevel, **{baseline.name: baseline for baseline in LEARNERS}}
 
     @abstractmethod
     def network(self, tasks: int, controlled: bool) -> Network: ...

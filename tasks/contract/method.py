@@ -1,12 +1,17 @@
 """What a sweep assumes of a method."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, cast
 
 import torch
 
-from bisweep.methods import Method, Settings, State, solve
+from bisweep.methods import L1, Box, Method, Settings, State, solve
+from bisweep.methods.core.problem import PARTS
+from bisweep.methods.core.support import ignored
+from bisweep.registry import is_built_in
 from bisweep.tasks.base import Pack, Scores
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.contract.quadratic import Quadratic
@@ -34,6 +39,8 @@ class _WatchedState(State):
 
 def check_method(cls: type[Method], settings: Mapping[str, Any] | None = None) -> None:
     """Run a method on a small quadratic, and raise an `AssertionError` that states any rule it breaks.
+
+    A warning names the optional parts of a problem that the method does not use.
 
     Args:
         cls: The method's class.
@@ -99,6 +106,39 @@ def check_method(cls: type[Method], settings: Mapping[str, Any] | None = None) -
     with rule(cls, "stay on the state's device, and read no number back from it (.item(), if tensor)"):
         # A meta tensor has no values to read, and does not mix with CPU tensors.
         advance(start(rows, on=Quadratic("meta")), 2)
+
+    parts = _honoured(cast(Method, rows[0]))
+    if parts:
+        try:
+            check_packing(cls, partial(start, **parts), position, rows, 2, tolerance=1e-9)
+        except AssertionError as error:
+            raise AssertionError(f"{error}, on a problem with {_listed(parts)}") from error
+    if (unused := [name for name in PARTS if name not in parts]) and not is_built_in(cls):
+        warnings.warn(
+            f"{cls.__name__} does not use {_listed(unused)}, so it will be refused on a problem that has "
+            "such a part. On other problems that does not matter.",
+            stacklevel=2,
+        )
+
+
+def _honoured(method: Method) -> dict[str, Any]:
+    """An example of each optional part that the method uses, for the quadratic."""
+    penalty = L1(lambda v: v[:, :1].square() / 100)
+    parts: dict[str, Any] = {}
+    for example in (
+        {"prox": Box(-9, 9).prox},
+        {"penalty": penalty, "prox": penalty.prox},
+        {"constraints": lambda v, theta: theta[:, :2] - v + 1},
+        {"start": lambda v: v[:, [0, 1, 0]]},
+        {"rates": lambda v, k: v[:, :1].sigmoid()},
+    ):
+        if not ignored(method, example, example):
+            parts |= example
+    return parts
+
+
+def _listed(parts: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in parts)
 
 
 def check_convergence(method: Method, steps: int, tolerance: float = 0.05) -> None:

@@ -11,12 +11,15 @@ import psutil
 import torch
 
 from bisweep.methods import AutogradObjective, Objective, ObjectiveError, Settings, UsageError
+from bisweep.methods.core.kinks import has_kink
+from bisweep.methods.core.support import kink_refusal
 from bisweep.tasks.base import Pack, Predictor, Preflight, Task
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.contract.derivatives import Differences, Mismatch
 from bisweep.tasks.contract.float64 import in_float64
 from bisweep.tasks.modules.batches import map_tensors
 from bisweep.tasks.modules.learner import ModuleLearner
+from bisweep.tasks.modules.randomness import seeded
 from bisweep.tasks.modules.rehearsal import rehearse
 from bisweep.tasks.modules.saving import saved_model
 from bisweep.tasks.modules.task import ModuleTask
@@ -57,6 +60,9 @@ class _Trial:
             try_scoring(self.task, learner)
         elif self.task.criterion not in (scores := self.task.validate(learner)):
             raise UsageError(f"validate must give {self.task.criterion!r}, but gave {sorted(scores)}")
+        self.refused |= learner.refused(methods)
+        if _has_kink(learner):
+            self.refused |= {name: why for name, method in methods.items() if (why := kink_refusal(method))}
         for role in ROLES:
             users = [name for name, method in methods.items() if role in _curved(method, learner)]
             if fault := self._check(learner, role, curved=bool(users)):
@@ -142,6 +148,24 @@ class _Trial:
                 return precision, Differences(objective, v.double(), theta.double(), fixed)
         self.warnings.append(f"{label} cannot run in float64 here, so only a large error in it would show")
         return nullcontext, Differences(objective, v, theta, fixed)
+
+
+def _has_kink(learner: BilevelLearner) -> bool:
+    """Whether g holds an absolute value of θ. Only autograd's graph can show that."""
+    v, theta, inner = learner.state.v, learner.state.theta, learner.unmetered.inner
+    if not isinstance(learner, ModuleLearner):
+        rows = torch.arange(min(inner.rows, SAMPLE_ROWS))
+        return isinstance(inner, AutogradObjective) and has_kink(
+            lambda x, y: inner.function(x, y, rows), v, theta
+        )
+    task, networks, batch = learner.task, learner.bench.networks, learner.bench.probe("train").batch
+
+    def g(v: torch.Tensor, theta: torch.Tensor) -> torch.Tensor:
+        parameters, (v_module, theta_module) = networks.unflatten(v[0], theta[0]), networks.modules
+        with networks.holding(parameters, networks.moving.tensors, task.training_mode), seeded(0):
+            return task.inner(v_module, theta_module, task.features(v_module, batch))
+
+    return has_kink(g, v, theta)
 
 
 def _curved(method: Settings, learner: BilevelLearner) -> set[str]:

@@ -11,6 +11,9 @@ from torch import Tensor, nn
 
 from bisweep.errors import ObjectiveError, UsageError
 from bisweep.methods import Objective, Problem, Settings, StochasticMethod
+from bisweep.methods.core.functions import lift_parts
+from bisweep.methods.core.problem import PARTS
+from bisweep.methods.core.shapes import ModuleShape
 from bisweep.tasks.base import Pack
 from bisweep.tasks.bilevel import RECORDED_ROWS, BilevelLearner
 from bisweep.tasks.modules.batches import Request, requests
@@ -88,6 +91,9 @@ class ModuleLearner(BilevelLearner):
         self._forecasts = self._draws.forecasts(0)
 
         problem = Problem(*self._objectives(Step(pack.seed, 0, self.feed, self.buffers)))
+        # A setting may have a part's name.
+        if parts := {name: getattr(task, name) for name in PARTS if callable(getattr(task, name))}:
+            problem = replace(problem, **lift_parts(parts, *map(ModuleShape, bench.networks.modules)))
         if task.overrides("project"):
             problem = replace(problem, project=partial(_project, bench))
         super().__init__(pack, problem, *bench.networks.start())

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -49,6 +49,9 @@ class ModuleTask(Task):
     paired_rows: ClassVar[bool] = False
     #: False runs `inner` and `outer` in evaluation mode.
     training_mode: ClassVar[bool] = True
+    #: The optional parts of the problem. Write any as a method, with the arguments that
+    #: `Problem.from_functions` gives it. They are unannotated, so that a setting can still have such a name.
+    penalty = prox = constraints = start = rates = cast(Any, None)
 
     @abstractmethod
     def modules(self) -> tuple[nn.Module, nn.Module]:
@@ -117,10 +120,10 @@ class ModuleTask(Task):
         return ModuleLearner(self.variant(method.variant) if is_varied else self, pack)  # type: ignore[attr-defined]
 
     def validate(self, learner: ModuleLearner) -> Scores:
-        return {f"val2_{name}": each for name, each in score(learner, "val2", self.chunk_rows).items()}
+        return {f"val2_{name}": each for name, each in _scores(learner, "val2", self.chunk_rows).items()}
 
     def test(self, learner: ModuleLearner) -> Scores:
-        return score(learner, "test", self.chunk_rows)
+        return _scores(learner, "test", self.chunk_rows)
 
     def predictor(self, learner: ModuleLearner, row: int) -> Predictor | None:
         try:
@@ -144,3 +147,8 @@ class ModuleTask(Task):
 
     def overrides(self, member: str) -> bool:
         return getattr(type(self), member) is not getattr(ModuleTask, member)
+
+
+def _scores(learner: ModuleLearner, split: str, chunk_rows: int) -> Scores:
+    violation = learner.unmetered.violation(learner.state.v, learner.state.theta)
+    return score(learner, split, chunk_rows) | {name: figure[:, 0] for name, figure in violation.items()}

@@ -46,6 +46,9 @@ CONVERGING = {
         100,
         {"inner_lr": 0.3, "outer_lr": 0.08, "inner_steps": 2, "batch_size": 50, "schedule": "cosine"},
     ),
+    "gaffa": (600, {"inner_lr": 0.4, "outer_lr": 0.4, "multiplier": 10, "gamma": 10, "z_ratio": 1}),
+    "blocc": (60, {"inner_lr": 0.4, "outer_lr": 0.1, "multiplier": 50}),
+    "replay": (30, {"inner_lr": 0.5, "outer_lr": 0.2, "inner_steps": 12}),
     # γ magnifies the noise in θ − z, so V-PBGD needs large batches.
     "vpbgd": (
         1000,

@@ -5,6 +5,7 @@ benchopt/benchmark_bilevel, and each case of `authors_steps.json` from the sourc
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy, softplus
 
-from bisweep.methods import METHODS, Objective, Problem, solve
+from bisweep.methods import L1, METHODS, Box, GroupLasso, Objective, Problem, solve
 
 IRIS, BENCHOPT, AUTHORS = (
     json.loads(Path(__file__).with_name(f"{name}_steps.json").read_text())
@@ -54,7 +55,42 @@ def logistic(project=None):
     )
 
 
+def squares(data):
+    # Each row has been multiplied by its label, which is ±1.
+    return lambda v, theta: (data @ theta - 1).square().sum() / 2
+
+
+def lasso(*v0):
+    f, g = squares(VAL), squares(TRAIN)
+    problem = Problem.from_functions(lambda *at: f(*at) / 4, lambda *at: g(*at) / 8, penalty=L1(torch.exp))
+    return problem, tensor(v0), 0 * THETA0
+
+
+ENTRIES, GROUPS = L1(lambda v: v[2]), GroupLasso(lambda v: v[:2], [0, 0, 1])
+SPARSE_GROUP_LASSO = Problem.from_functions(
+    squares(VAL),
+    squares(TRAIN),
+    Box(0, torch.inf),
+    penalty=lambda v, theta: ENTRIES(v, theta) + GROUPS(v, theta),
+    prox=lambda v, theta, step: GROUPS.prox(v, ENTRIES.prox(v, theta, step), step),
+)
+CUBIC_CONSTRAINT = Problem.from_functions(
+    lambda v, theta: (theta[:2] - 2) @ (v - 1) + (theta[2:] + 3).square().sum(),
+    lambda v, theta: theta[:2].square().sum() / 2 - v @ theta[:2] + theta[2:].sum(),
+    constraints=lambda v, theta: -(v**3).sum() - theta.sum(),
+)
+SVM = Problem.from_functions(
+    lambda v, theta: (1 - VAL @ theta[:3] - tensor(BENCHOPT["y_val"]) * theta[3]).exp().sum() + v.norm(),
+    lambda v, theta: theta.square().sum() / 2,
+    Box(1e-4, torch.inf),
+    constraints=lambda v, theta: 1 - v - TRAIN @ theta[:3] - tensor(BENCHOPT["y_train"]) * theta[3],
+)
 PROBLEMS = {
+    "lasso": lasso(-2.5),
+    "weighted_lasso": lasso(-1, -3, -4),
+    "sparse_group_lasso": (SPARSE_GROUP_LASSO, tensor([0.01] * 3), 0 * THETA0),
+    "cubic_constraint": (CUBIC_CONSTRAINT, tensor([0, 0]), tensor([0] * 4)),
+    "svm": (SVM, tensor([0.5] * 8), tensor([0, 0, 0, 1])),
     "logistic": (logistic(), V0, THETA0),
     "positive_logistic": (logistic(lambda v: v.clamp(min=0)), V0.abs(), THETA0),
     "iris": iris(sigmoid_weights, ONES),
@@ -74,7 +110,7 @@ CASES = [
 
 def test_every_method_has_a_reference():
     built_in = {name for name, kind in METHODS.items() if kind.__module__.startswith("bisweep.")}
-    assert {case["method"] for case in CASES} == built_in
+    assert {case["method"] for case in CASES} | {"replay"} == built_in  # test_replay.py has autograd for that
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['method']}-{case['problem']}")
@@ -82,7 +118,11 @@ def test_iterates_match(case, monkeypatch):
     if "gaussians" in case:
         gaussians = iter(tensor(case["gaussians"]))
         monkeypatch.setattr(torch, "randn", lambda *shape, generator: next(gaussians).reshape(shape))
-    result = solve(METHODS[case["method"]](**case["settings"]), *PROBLEMS[case["problem"]], case["steps"])
+    method, (problem, *start) = METHODS[case["method"]](**case["settings"]), PROBLEMS[case["problem"]]
+    result = solve(method, problem, *start, 0)
+    if "mu" in case:  # that code starts its multiplier elsewhere
+        result = replace(result, state=result.state.update(mu=tensor([[case["mu"]]])))
+    result = solve(method, problem, steps=case["steps"], resume=result, total_steps=case["steps"])
     expected = tensor(case["v"]), tensor(case["theta"])
     torch.testing.assert_close((result.v, result.theta), expected, atol=case.get("tolerance", 1e-12), rtol=0)
 

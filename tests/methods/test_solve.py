@@ -1,5 +1,6 @@
 """`solve` and `Problem.from_functions`, as a user meets them."""
 
+import copy
 import subprocess
 import sys
 
@@ -216,3 +217,39 @@ def test_a_bad_entry_of_a_dictionary_is_named():
     theta0 = {"weight": torch.ones(2), "steps": torch.tensor(3)}
     with pytest.raises(UsageError, match=r"theta0\['steps'\] must be a floating-point tensor"):
         solve(BOME, Problem.from_functions(f, g), torch.zeros(2), theta0, 1)
+
+
+def test_modules_equal_dictionaries_of_their_parameters_and_are_left_unchanged():
+    torch.manual_seed(0)
+    x, v0 = torch.randn(8, 3), torch.nn.ParameterDict({"decay": torch.zeros(())})
+    theta0 = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 1))
+    theta0[0].bias.requires_grad_(False)
+    before = copy.deepcopy(theta0)
+
+    def problem(call, weight, project):
+        return Problem.from_functions(
+            lambda v, theta: (call(theta) - x[:, :1]).square().mean(),
+            lambda v, theta: (
+                (call(theta) - x[:, 1:2]).square().mean() + v["decay"].exp() * weight(theta).square().sum()
+            ),
+            project,
+        )
+
+    modules = problem(
+        lambda theta: theta(x), lambda theta: theta[2].weight, lambda v: v["decay"].clamp_(-1, 1e-4)
+    )
+    method = METHODS["itd"](inner_lr=0.1, outer_lr=1.0, inner_steps=2)
+    ours = solve(method, modules, steps=1, resume=solve(method, modules, v0, theta0, 2))
+    torch.testing.assert_close(theta0.state_dict(), before.state_dict())
+
+    named = problem(
+        lambda theta: torch.func.functional_call(before, theta, x),
+        lambda theta: theta["2.weight"],
+        lambda v: {"decay": v["decay"].clamp(-1, 1e-4)},
+    )
+    trained = {name: tensor for name, tensor in theta0.named_parameters() if tensor.requires_grad}
+    expected = solve(method, named, dict(v0), trained, 3)
+    torch.testing.assert_close(ours.theta.state_dict(), before.state_dict() | expected.theta)
+    assert ours.v["decay"] == expected.v["decay"] != 0
+    assert [tensor.requires_grad for tensor in ours.theta[0].parameters()] == [True, False]
+    assert isinstance(ours.theta[0].weight, torch.nn.Parameter)

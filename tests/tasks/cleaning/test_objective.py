@@ -7,9 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from bisweep.methods import METHODS, AutogradObjective, StochasticMethod
+from bisweep.methods import METHODS, AutogradObjective, Box, Problem, StochasticMethod
 from bisweep.methods.core import scattered
-from bisweep.methods.core.problem import Box, Problem
 from bisweep.tasks import TASKS, Pack, onednn
 from bisweep.tasks.cleaning import sparse
 from bisweep.tasks.cleaning.data import Scale
