@@ -78,12 +78,19 @@ class BilevelLearner(Learner):
         """Replace the pack's v with the projection of `v`, which is flat and `[P, n]`."""
         self.state = self.state.update(v=self.unmetered.project(v.to(self.state.v).view_as(self.state.v)))
 
-    def retrained(self, recipe: Retraining, precondition: Preconditioner | None = None) -> Self:
-        """A new learner with this v, and with θ trained by `recipe` from its start."""
+    def retrained(
+        self, recipe: Retraining, precondition: Preconditioner | None = None, start: Tensor | None = None
+    ) -> Self:
+        """A new learner with this v, and with θ trained by `recipe` from θ₀.
+
+        A convex task may speed up `lbfgs` with `precondition`, and with a flat `start` that suits each v.
+        """
         learner, v = self._restarted(replace(self.pack, rows=[recipe] * len(self.pack.rows))), self.state.v
         # A v that is not finite trains as the start would, so that it cannot raise an error for its pack.
         finite = v.isfinite().all(dim=1, keepdim=True)
         learner.state = learner.state.update(v=torch.where(finite, v, learner.state.v))
+        if start is not None:
+            learner.state = learner.state.update(theta=start)
         learner._train(recipe, precondition)
         learner.state = learner.state.update(v=v, theta=torch.where(finite, learner.state.theta, torch.nan))
         learner.pack, learner.is_retrained = self.pack, True

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bisweep.methods import Objective, dot
+from bisweep.methods import Objective
 
 #: From a pack's v and a gradient, an estimate of the inverse Hessian times that gradient.
 Preconditioner = Callable[[Tensor, Tensor], Tensor]
 
-HISTORY = 5
+HISTORY = 4
 #: A step must lower g by this share of what its slope promises. It is cut by the factor until it does.
 ARMIJO, BACKTRACKING, SHORTEST = 1e-4, 0.25, 1e-6
 
@@ -50,7 +50,7 @@ def lbfgs(
     scale, length, pairs = torch.ones_like(value), torch.ones_like(value), list[_Pair]()
     for _ in range(most_evaluations - 1):
         direction = _direction(gradient, pairs, scale, v, precondition)
-        slope = dot(gradient, direction)
+        slope = _dot(gradient, direction)
         # Written so that a NaN ends a configuration too. Without a history, the slope has no scale.
         enough = 2 * tolerance * value.abs() if len(pairs) > 1 else 0
         going = ((slope > enough) & (length > SHORTEST)).squeeze(1)
@@ -66,12 +66,12 @@ def lbfgs(
         moved = theta + step
         point, evaluations = inner.at(v, moved), evaluations + len(v)
         change = point.grad_theta - gradient
-        curvature = dot(step, change)
+        curvature = _dot(step, change)
         # A step that went too far still shows the curvature.
         usable = (curvature > 0) & curvature.isfinite()
         change = change if usable.all() else change.nan_to_num(0, 0, 0)
         pairs = [*pairs[1 - HISTORY :], _Pair(step, change, torch.where(usable, 1 / curvature, 0))]
-        scale = torch.where(usable, curvature / dot(change, precondition(v, change)), scale)
+        scale = torch.where(usable, curvature / _dot(change, precondition(v, change)), scale)
 
         accepted = point.value <= value - ARMIJO * length * slope
         length = torch.where(accepted, 1, length * BACKTRACKING)
@@ -88,9 +88,14 @@ def _direction(
     """The inverse Hessian times the gradient, by the two-loop recursion."""
     direction, shares = gradient.clone(), []
     for pair in reversed(pairs):
-        shares.append(pair.weight * dot(pair.step, direction))
+        shares.append(pair.weight * _dot(pair.step, direction))
         direction.addcmul_(shares[-1], pair.change, value=-1)
     direction = scale * precondition(v, direction)
     for pair, share in zip(pairs, reversed(shares), strict=True):
-        direction.addcmul_(share - pair.weight * dot(pair.change, direction), pair.step)
+        direction.addcmul_(share - pair.weight * _dot(pair.change, direction), pair.step)
     return direction
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    """`[P, 1]`. BLAS is quicker on a long θ than an exact sum, and a direction need not be exact."""
+    return a @ b.T if len(a) == 1 else (a * b).sum(dim=1, keepdim=True)

@@ -16,7 +16,7 @@ def regularization_problem(train: SparseRows, validation1: SparseRows, copies: T
     Column j stands for `copies[j]` identical features, and holds √copies times their x, θ and v. The mean
     is over all the features that are stood for.
     """
-    ridge = Ridge(copies.rsqrt().to(train.device), int(copies.sum()))
+    ridge = Ridge.of(copies.to(train.device))
     return Problem(outer=SparseCrossEntropy(validation1), inner=SparseCrossEntropy(train, ridge))
 
 
@@ -25,6 +25,14 @@ class Ridge:
     #: Turns a column's v into that of each feature that it stands for.
     v_scale: Tensor
     features: int
+
+    @staticmethod
+    def of(copies: Tensor) -> "Ridge":
+        return Ridge(copies.rsqrt(), int(copies.sum()))
+
+    def strengths(self, v: Tensor, classes: int) -> Tensor:
+        """`[P, columns]`: the second derivative in each column's weights."""
+        return (v * self.v_scale).exp_().div_(self.features * classes)
 
 
 class SparseCrossEntropy(Objective):
@@ -126,8 +134,7 @@ class _RidgePoint(_LossPoint):
 
     @cached_property
     def _strengths(self) -> Tensor:
-        """`[P, features]`: the ridge's second derivative in each feature's weights."""
-        return (self._v * self._ridge.v_scale).exp_().div_(self._ridge.features * self._theta.shape[2])
+        return self._ridge.strengths(self._v, self._theta.shape[2])
 
     @cached_property
     def _penalties(self) -> Tensor:

@@ -1,8 +1,8 @@
 """Learnable regularisation: one ridge strength for each word of 20 Newsgroups."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,13 @@ from bisweep.tasks.regularization import data as newsgroups
 from bisweep.tasks.regularization.controls import LogisticRegression, NoRegularization, pretrain
 from bisweep.tasks.regularization.data import CLASSES, Columns
 from bisweep.tasks.regularization.defaults import METHOD_DEFAULTS, SHARED_DEFAULTS
-from bisweep.tasks.regularization.objective import regularization_problem
+from bisweep.tasks.regularization.objective import Ridge, regularization_problem
 from bisweep.tasks.regularization.sparse import SparseRows
+from bisweep.tasks.retraining import Retraining
 
 CPU = torch.device("cpu")
+#: A fitted model is sure of most training rows, so a class's variance p(1 − p) is about this small.
+VARIANCE = 3e-4
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,32 @@ class Prepared:
 
     def problem(self) -> Problem:
         return regularization_problem(self.train, self.validation1, self.columns.copies)
+
+    def curvatures(self, v: Tensor) -> Tensor:
+        """`[P, columns, 1]`: a guess of the diagonal of g's Hessian near its minimum."""
+        return (VARIANCE * self._mean_squares + self._ridge.strengths(v, CLASSES)).unsqueeze(2)
+
+    @cached_property
+    def _ridge(self) -> Ridge:
+        return Ridge.of(self.columns.copies)
+
+    @cached_property
+    def _mean_squares(self) -> Tensor:
+        squares = replace(self.train.transposed, entries=self.train.transposed.entries.square())
+        return squares.product(squares.entries.new_ones(len(self.train), 1))[:, 0] / len(self.train)
+
+
+class NewsgroupsLearner(BilevelLearner):
+    def __init__(self, pack: Pack, data: Prepared) -> None:
+        super().__init__(pack, data.problem(), torch.zeros_like(data.columns.copies), data.theta0)
+        self.data = data
+
+    def learned(self, row: int) -> dict[str, Any]:
+        """v and θ over all the features, whether or not training merged them."""
+        v, theta = (
+            self.data.columns.spread(x[row : row + 1])[0].cpu() for x in (self.state.v, self.state.theta)
+        )
+        return {"v": v[:, 0], "theta": theta}
 
 
 @TASKS.register("regularization-20news")
@@ -63,8 +92,12 @@ class Newsgroups(ConvexTask):
         return _prepared(self._merges(method), seed, device, data_folder())
 
     def _merges(self, method: Settings | None) -> bool:
-        """Merging keeps norms and inner products, but not the single entries that Adam divides by."""
-        return self.merge_duplicates and not (isinstance(method, Method) and method.acts_by_entry())
+        """Merging keeps norms and inner products, but not the single entries that Adam divides by.
+
+        Whoever sets the v of a recipe's learner also means it by single entries.
+        """
+        by_entry = isinstance(method, Retraining) or (isinstance(method, Method) and method.acts_by_entry())
+        return self.merge_duplicates and not by_entry
 
     def controls(self) -> Mapping[str, Settings]:
         return {
@@ -76,7 +109,20 @@ class Newsgroups(ConvexTask):
         data, first = self.prepared(pack.seed, pack.device, pack.rows[0]), pack.rows[0]
         if isinstance(first, NoRegularization | LogisticRegression):
             return first.learner(pack, data.train, data.validation1, data.theta0)
-        return BilevelLearner(pack, data.problem(), torch.zeros_like(data.columns.copies), data.theta0)
+        return NewsgroupsLearner(pack, data)
+
+    def retraining(self) -> Sequence[Retraining]:
+        return [Retraining("lbfgs", passes=300, tolerance=1e-5)]
+
+    def retrained(self, learner: Any, recipe: Retraining) -> Learner:
+        data, v = learner.data, learner.state.v
+
+        def precondition(v: Tensor, gradient: Tensor) -> Tensor:
+            return (gradient.view(len(v), -1, CLASSES) / data.curvatures(v)).flatten(1)
+
+        # Where v has strengthened the ridge, θ₀ would make g so large that any wild step seemed to lower it.
+        shrunk = data.theta0 * (data.curvatures(torch.zeros_like(v)) / data.curvatures(v)).clamp(max=1)
+        return learner.retrained(recipe, precondition, shrunk.flatten(1))
 
     def validate(self, learner: Any) -> Scores:
         data = self.prepared(learner.pack.seed, learner.pack.device, learner.pack.rows[0])

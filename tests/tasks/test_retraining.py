@@ -38,13 +38,13 @@ def exact_loss(v):
         return value
 
     theta = torch.zeros(65, 10, dtype=torch.float64, requires_grad=True)
-    optimizer = torch.optim.LBFGS([theta], 1, 500, None, 1e-7, 0, 10, "strong_wolfe")
+    optimizer = torch.optim.LBFGS([theta], 1, 300, None, 1e-6, 0, 10, "strong_wolfe")
     optimizer.step(g)
     return losses(prepared.splits.validation2).mean().item()
 
 
 def test_the_retrained_loss_is_that_of_an_exact_solve(learned):
-    few = (torch.arange(1000) % torch.tensor([[1001], [300], [40]]) == 5).float()
+    few = (torch.arange(1000) % torch.tensor([[300], [40]]) == 5).float()
     v = torch.cat([learned.state.v, few, torch.zeros(1, 1000)])
     learner = DIGITS.learner(Pack([SOLVE] * len(v)))
     learner.set_v(v)

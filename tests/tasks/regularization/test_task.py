@@ -8,6 +8,7 @@ import sklearn.datasets
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
+from torch.nn.functional import cross_entropy
 
 from bisweep.methods import METHODS
 from bisweep.tasks import TASKS, DataError, Pack
@@ -173,3 +174,30 @@ def test_cuda_equals_the_cpu(method, check_on_cuda, fetched):
     control = TASK.controls().get(method)
     gentle = [{"inner_lr": rate, "outer_lr": 1.0} for rate in (0.1, 0.2)]  # the defaults suit the real corpus
     check_on_cuda(TASK, [control] if control else [TASK.configure(method, each) for each in gentle])
+
+
+@pytest.mark.parametrize("method", ["bome", "retraining"])
+def test_retraining_solves_for_any_strengths_and_what_is_kept_scores_the_same(method, fetched):
+    (recipe,) = TASK.retraining()
+    learner = TASK.learner(Pack([recipe if method == "retraining" else TASK.configure(method)] * 2))
+    spread = torch.randn(learner.state.v.shape, generator=torch.Generator().manual_seed(0))
+    learner.set_v(spread * torch.tensor([[1.0], [4.0]]) + 3)
+    retrained = TASK.retrained(learner, recipe)
+    train, val2 = TASK.prepared(0, method=recipe).train, TASK.prepared(0).validation2
+    x, held_out = (torch.from_numpy(part.x.to_scipy().toarray()).double() for part in (train, val2))
+    for row, found in enumerate(TASK.validate(retrained)["val2_loss"].tolist()):
+        v, theta = (tensor.double() for tensor in retrained.learned(row).values())
+        assert cross_entropy(held_out @ theta, val2.labels).item() == pytest.approx(found, rel=1e-5)
+
+        move, scale = torch.zeros_like(theta, requires_grad=True), (v.exp() / 6000 + 1e-3).rsqrt()[:, None]
+
+        def g(v=v, theta=theta, move=move, scale=scale):
+            moved = theta + scale * move
+            value = cross_entropy(x @ moved, train.labels) + (moved.square() * v.exp()[:, None]).mean() / 2
+            (move.grad,) = torch.autograd.grad(value, move)
+            return value
+
+        torch.optim.LBFGS([move], 1, 100, None, 1e-7, 0, 10, "strong_wolfe").step(g)
+        assert move.grad.abs().max() < 1e-5
+        exact = theta + scale * move
+        assert found == pytest.approx(cross_entropy(held_out @ exact, val2.labels).item(), rel=0.01)
