@@ -197,7 +197,7 @@ def test_retraining_solves_for_any_strengths_and_what_is_kept_scores_the_same(me
             (move.grad,) = torch.autograd.grad(value, move)
             return value
 
-        torch.optim.LBFGS([move], 1, 100, None, 1e-7, 0, 10, "strong_wolfe").step(g)
+        torch.optim.LBFGS([move], 1, 300, None, 1e-7, 0, 10, "strong_wolfe").step(g)
         assert move.grad.abs().max() < 1e-5
         exact = theta + scale * move
         assert found == pytest.approx(cross_entropy(held_out @ exact, val2.labels).item(), rel=0.01)
