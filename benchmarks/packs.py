@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Problem, Settings
-from bisweep.orchestrator.training.machine import repeatable
+from bisweep.orchestrator.training.devices import repeatable
 from bisweep.tasks import TASKS, BilevelLearner, Pack
 from bisweep.tasks.cleaning.data import Split, Splits
 from bisweep.tasks.cleaning.features import times_transposed

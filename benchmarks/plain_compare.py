@@ -22,7 +22,7 @@ from ray import tune
 from sweeps import timed
 
 from bisweep.methods import METHODS, Problem, solve
-from bisweep.orchestrator.planning.budget import FEW_CURVE_POINTS
+from bisweep.orchestrator.search.protocol import FEW_CURVE_POINTS
 from bisweep.tasks import TASKS
 
 TASK = "cleaning-digits"

@@ -13,15 +13,15 @@ from pathlib import Path
 
 import torch
 
-from bisweep.orchestrator.planning.budget import RUNGS
-from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.model.budget import RUNGS
+from bisweep.orchestrator.model.options import Options
+from bisweep.orchestrator.model.run import CurvePoint, Run
 from bisweep.orchestrator.planning.plan import Plan, make_plan
-from bisweep.orchestrator.record.trial import CurvePoint, Run
 from bisweep.orchestrator.search.pruning import survivors
-from bisweep.orchestrator.search.sampling import first_round
+from bisweep.orchestrator.search.strategies import strategy_for
 from bisweep.orchestrator.training.jobs import Job, work
-from bisweep.orchestrator.training.loop import Setup
 from bisweep.orchestrator.training.packing import Packer, Placement
+from bisweep.orchestrator.training.setup import Setup
 
 Curves = list[list[CurvePoint]]
 
@@ -30,7 +30,7 @@ def train_in_full(plan: Plan, runs: list[Run]) -> Curves:
     plan.task.prepare()
     curves: dict[str, list[CurvePoint]] = {run.key: [] for run in runs}
     setup = Setup(plan.task, plan.kinds(), plan.budget)
-    for job in Packer(plan.task, plan.kinds(), Placement("cpu", 1, 2**32)).cut(Job(runs)):
+    for job in Packer(plan.task, plan.kinds(), plan.budget, Placement("cpu", 1, 2**32)).cut(Job(runs)):
         for news in work(job, setup):
             for update in news:
                 curves[update.key] += update.points
@@ -75,7 +75,10 @@ def main() -> None:
     for task, methods, seeds in (case.split(":") for case in arguments.cases):
         for method, seed in ((name, int(seed)) for name in methods.split(",") for seed in seeds.split(",")):
             plan = make_plan(task, Options(methods=[method], space=arguments.space, steps=arguments.steps))
-            runs = [Run("search", method, method, run.settings, seed) for run in first_round(plan, method)]
+            runs = [
+                Run("search", method, method, run.settings, seed)
+                for run in strategy_for(plan, method).propose([])
+            ]
             path = arguments.out / f"{task}-{arguments.space}-{method}-{seed}-{arguments.steps}.json"
             if not path.exists():
                 path.write_text(json.dumps(train_in_full(plan, runs)))

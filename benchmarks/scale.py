@@ -22,7 +22,7 @@ def measure(configurations: int, steps: int, folder: Path) -> dict[str, float]:
     space, out = folder / "space.toml", folder / "out"
     axis = f"theta_lr = {{ low = 0.001, high = 0.05, points = {configurations} }}"
     space.write_text(f'format = 1\nmethods = ["bome"]\nseeds = 1\nsteps = {steps}\n[shared]\n{axis}\n')
-    command = [sys.executable, "-m", "bisweep.orchestrator", "sweep", "toy-coreset", "--search", "grid"]
+    command = [sys.executable, "-m", "bisweep", "sweep", "toy-coreset", "--search", "grid"]
     started, memory, processor = time.monotonic(), 0, 0.0
     driver = psutil.Popen([*command, "--space", space, "--out", out], stdout=subprocess.DEVNULL)
     while driver.poll() is None:

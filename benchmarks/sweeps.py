@@ -22,7 +22,7 @@ import torch
 
 from bisweep.allocator import keep_freed_memory
 from bisweep.orchestrator import run
-from bisweep.orchestrator.training.machine import usable_cores
+from bisweep.orchestrator.training.devices import usable_cores
 
 SIDES = ("pruned", "unpruned", "lean", "plain", "plain-asha")
 RATIOS = (("lean", "unpruned"), ("lean", "pruned"), ("plain", "unpruned"), ("plain-asha", "pruned"))

@@ -10,7 +10,7 @@ from typing import Any
 from bisweep.methods import METHODS, Settings
 from bisweep.orchestrator import sweep
 from bisweep.orchestrator.cli.parser import parser
-from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.model.options import Options
 from bisweep.settings import Spec
 from bisweep.tasks import TASKS
 
@@ -20,7 +20,6 @@ PACKAGES = (
     "methods",
     "tasks",
     "tasks.contract",
-    "search_spaces",
     "labels",
 )
 

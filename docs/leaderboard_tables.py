@@ -11,28 +11,27 @@ from tempfile import TemporaryDirectory
 from generated import table
 
 from bisweep.orchestrator import Results
-from bisweep.orchestrator.leaderboard.archive import unpack
-from bisweep.orchestrator.leaderboard.board import entries
-from bisweep.orchestrator.report.contender import Contender
-from bisweep.orchestrator.report.data import Contest
+from bisweep.orchestrator.analysis.comparison import TaskComparison
+from bisweep.orchestrator.analysis.method_result import MethodResult
+from bisweep.orchestrator.commands.archive import unpack
+from bisweep.orchestrator.commands.leaderboard import entries
 from bisweep.orchestrator.report.figures import canvas, curves
-from bisweep.orchestrator.report.ranking import gap, mean_score, rank_task
-from bisweep.orchestrator.report.tables.cells import estimate, interval, number
+from bisweep.orchestrator.report.tables.cells import interval, mean_of, number
 
 PAGE = Path(__file__).with_name("leaderboard.md")
 FIGURE = Path(__file__).with_name("quadratic.png")
-Board = dict[str, Contest]
+Board = dict[str, TaskComparison]
 
 
 def load(folder: Path) -> Board:
-    return {name: Contest([Results(unpack(path, folder / name))]) for name, path in entries().items()}
+    return {name: TaskComparison([Results(unpack(path, folder / name))]) for name, path in entries().items()}
 
 
 def overview(board: Board) -> Iterator[str]:
-    def row(name: str, task: Contest) -> list[object]:
-        first, outline = rank_task(task)[0], task.outline
+    def row(name: str, task: TaskComparison) -> list[object]:
+        first, outline = task.standings[0], task.spec
         assert outline.budget
-        plain = [mean_score(task, each) for each in task.controls if each.name not in task.display.oracles]
+        plain = [task.estimate(each).mean for each in task.controls if each.name not in task.display.oracles]
         return [
             f"[`{name}`](#{name})",
             f"{outline.trials} × {outline.budget.amount:g}",
@@ -51,18 +50,20 @@ def tasks(board: Board) -> Iterator[str]:
     for name, task in board.items():
         keys = [task.measure, *(key for key in task.test_keys if key == "test_accuracy")]
 
-        def scores(each: Contender, keys: list[str] = keys) -> list[str]:
-            lost = f" ({each.lost} of {len(each.runs)} diverged)" * bool(each.lost)
-            texts = [estimate(list(each.by_seed(key).values())).text for key in keys]
+        def scores(each: MethodResult, keys: list[str] = keys, task: TaskComparison = task) -> list[str]:
+            lost = f" ({task.lost(each)} of {len(each.runs)} diverged)" * bool(task.lost(each))
+            texts = [mean_of(each.by_seed(key).values()).text for key in keys]
             return [texts[0] + lost, *texts[1:]]
 
-        standings, winners = rank_task(task), {each.name: each for each in task.winners}
+        standings, winners = task.standings, {each.name: each for each in task.winners}
         rows = []
         for each in standings:
             leads = each is standings[0] or each.name in standings[0].tied_with
             frozen = task.frozen.get(each.name)
             title, own = f"**{each.title}**" if leads else each.title, winners[each.name]
-            gain = [interval(frozen and gap(task, own, frozen), bold=False).text] * bool(task.frozen)
+            gain = [interval(frozen and task.differences([(own, frozen)])[own, frozen]).text] * bool(
+                task.frozen
+            )
             rows.append([each.rank, title, *scores(own), *gain])
         rows += [["", f"*{each.title}*", *scores(each), *[""] * bool(task.frozen)] for each in task.controls]
         yield f"### {name}"

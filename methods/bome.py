@@ -26,7 +26,10 @@ class Bome(DescendingMethod):
     theta_lr: float = setting(0.01, "step size of θ", above=0, search="log")
     eta: float = setting(0.5, "barrier strength η", at_least=0, search="log", span=30)
     barrier: str = setting(
-        "gradient", "φ is η‖∇q̂‖², η·q̂ or η‖∇q̂‖", choices=("gradient", "gap", "norm"), search=False
+        "gradient",
+        "φ is η‖∇q̂‖², η·q̂ or η‖∇q̂‖",
+        choices=("gradient", "gap", "norm"),
+        search=("gradient", "gap"),
     )
 
     def init(self, problem: Problem, state: State) -> State:

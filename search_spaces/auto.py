@@ -12,8 +12,9 @@ from bisweep.settings import Settings, Spec
 STEP_SIZE_SPAN = 1000.0
 #: For a float that declares nothing, and whose name does not say that it is a step size.
 OTHER_SPAN = 10.0
-#: An outer step may hold so many inner ones that the budget still has room for this many outer steps.
-FEWEST_OUTER_STEPS = 20
+#: An outer step may hold so many inner ones that the budget still has room for this many outer steps:
+#: at first, and once the range has widened.
+FEWEST_OUTER_STEPS, FEWEST_AFTER_WIDENING = 20, 4
 
 #: Adam's and normalised steps do not grow with the gradient, so a default for SGD says nothing about them.
 SCALE_FREE_STEPS = (1e-5, 10.0)
@@ -23,7 +24,10 @@ _OPTIMIZER_OF = {"outer_lr": "outer_optimizer", "inner_lr": "inner_optimizer", "
 
 
 def auto_axes(defaults: Settings, cost: float | None, given: Mapping[str, Axis]) -> dict[str, Axis]:
-    """Without a `cost`, whole numbers stay at their defaults: more inner steps or rows would be free."""
+    """The axes of a method's settings, around its `defaults`.
+
+    Without a `cost`, whole numbers stay at their defaults: more inner steps or rows would be free.
+    """
     axes = {}
     for name in defaults.specs():
         spec = defaults.spec(name)
@@ -52,8 +56,21 @@ def limits(spec: Spec) -> tuple[float, float]:
     return max(low, bounds.get("at_least", low)), min(high, bounds.get("at_most", high))
 
 
+def widest(
+    defaults: Settings, name: str, cost: float, outer_steps: int = FEWEST_AFTER_WIDENING
+) -> tuple[float, float]:
+    """The least and the most that a range may reach, where the budget must hold so many `outer_steps`."""
+    spec, default = defaults.spec(name), getattr(defaults, name)
+    low, high = limits(spec)
+    if spec.kind is int and name.endswith("batch_size"):
+        low = max(low, default)  # a smaller batch costs no more passes, but many times the seconds
+    if spec.kind is int and name.endswith("steps"):
+        high = min(high, max(default, cost / outer_steps))
+    return low, high
+
+
 def _axis(spec: Spec, defaults: Settings, cost: float) -> Axis | None:
-    default, (low, high) = getattr(defaults, spec.name), limits(spec)
+    default, (low, high) = getattr(defaults, spec.name), widest(defaults, spec.name, cost, FEWEST_OUTER_STEPS)
     search, span = _declared(type(defaults), spec)
     if search is None and spec.kind is float:
         is_step_size = _STEP_SIZE.search(spec.name)
@@ -71,22 +88,21 @@ def _axis(spec: Spec, defaults: Settings, cost: float) -> Axis | None:
         span = span or (STEP_SIZE_SPAN if spec.kind is float else OTHER_SPAN)
         low, high = max(low, tidy(default / span)), min(high, tidy(default * span))
     if spec.kind is int:
-        # A smaller batch costs no more passes, but many times the seconds.
-        low = max(low, default) if spec.name.endswith("batch_size") else low
-        high = min(high, max(default, cost / FEWEST_OUTER_STEPS)) if spec.name.endswith("steps") else high
         low, high = math.ceil(low), math.floor(high)
     if low >= high:
         return None
-    return Range(low, high, log=search == "log", widen=search == "log" and spec.kind is float)
+    return Range(low, high, log=search == "log", widen=search == "log")
 
 
 def _declared(kind: type[Settings], spec: Spec) -> tuple[str | bool | Sequence | None, float | None]:
-    """A subclass that only gives a setting a new default searches it as its base does."""
+    """A setting's `search` and `span`, which a subclass that only changes the default inherits."""
     bases = (base.specs().get(spec.name) for base in kind.__mro__ if issubclass(base, Settings))
-    found = next((each for each in bases if each and each.search is not None), spec)
+    found = next((base for base in bases if base and base.search is not None), spec)
     return found.search, spec.span or found.span
 
 
 def is_step_size(axis: Axis) -> bool:
     """Whether a range is as wide as a step size's, about which least is known in advance."""
-    return isinstance(axis, Range) and axis.widen and axis.high >= axis.low * STEP_SIZE_SPAN**1.5
+    if not isinstance(axis, Range) or isinstance(axis.low, int):
+        return False
+    return axis.widen and axis.high >= axis.low * STEP_SIZE_SPAN**1.5

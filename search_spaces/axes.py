@@ -12,7 +12,7 @@ MAX_POINTS = 10_000
 
 
 def tidy(number: float) -> float:
-    """Without the rounding noise of a product, so that 3 × 0.1 is the 0.3 that a user would type."""
+    """The number without a product's rounding noise, so that 3 × 0.1 is the 0.3 that a user types."""
     return float(f"{number:.12g}")
 
 
@@ -26,7 +26,7 @@ class Choices:
         """This axis, checked against the setting's `spec`."""
         return Choices(tuple(dict.fromkeys(spec.check(value) for value in self.values)))
 
-    def written(self) -> Any:
+    def to_json(self) -> Any:
         """Its form in a TOML file."""
         return list(self.values)
 
@@ -56,12 +56,12 @@ class Range:
             spec
         )
 
-    def written(self) -> Any:
+    def to_json(self) -> Any:
         """Its form in a TOML file."""
         return {key: value for key, value in asdict(self).items() if value or key not in ("points", "widen")}
 
     def place(self, value: float) -> float:
-        """From 0 at the low end to 1 at the high end."""
+        """Where a value lies, from 0 at the low end to 1 at the high end."""
         scale = math.log if self.log else float
         return (scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low))
 
@@ -85,7 +85,7 @@ class Multiple:
             raise UsageError(f"{spec.name} is not a number, so it cannot be a multiple")
         return self
 
-    def written(self) -> Any:
+    def to_json(self) -> Any:
         """Its form in a TOML file."""
         return {"of": self.of, "times": list(self.values)}
 
@@ -94,7 +94,7 @@ Axis = Choices | Range | Multiple
 
 
 def parse_axis(written: Any) -> Axis:
-    """From its form in a TOML file, which `written()` gives back."""
+    """An axis from its form in a TOML file, which `to_json()` gives back."""
     if not isinstance(written, Mapping):
         return Choices(_listed(written))
     if "of" in written or "times" in written:
@@ -114,10 +114,10 @@ def _listed(written: Any) -> tuple[Any, ...]:
 
 
 def _check_keys(written: Mapping[str, Any], required: set[str], optional: set[str]) -> None:
-    for key in sorted(written.keys() - required - optional):
-        raise UnknownName("key", key, required | optional)
-    for key in sorted(required - written.keys()):
-        raise UsageError(f"`{key}` is missing")
+    if unknown := written.keys() - required - optional:
+        raise UnknownName("key", min(unknown), required | optional)
+    if missing := required - written.keys():
+        raise UsageError(f"`{min(missing)}` is missing")
 
 
 def _parse_multiple(written: Mapping[str, Any]) -> Multiple:

@@ -22,6 +22,7 @@ _SCALARS = {
     "base": Spec("base", str, None),
     "by": Spec("by", str, None),
     "auto": Spec("auto", bool, None),
+    "repeated_trials": Spec("repeated_trials", int, None, bounds={"at_least": 1}),
     **SWEEP_LIMITS,
 }
 _KEYS = (*_SCALARS, "methods", "task", "shared", "method")
@@ -62,13 +63,12 @@ def _read(task: type[Task], path: Path) -> Space:
         }
         if scalars.pop("format", FORMAT) > FORMAT:
             raise UsageError(f"format {document['format']} is from a newer bisweep; this one reads {FORMAT}")
-        for key in sorted(document.keys() - _KEYS):
-            is_setting = any(key in method.specs() for method in task.methods().values())
-            raise (
-                UsageError(f"{key} belongs under [shared]") if is_setting else UnknownName("key", key, _KEYS)
-            )
-        if "steps" in scalars and "cost" in scalars:
-            raise UsageError("give steps or cost, not both")
+        if unknown := min(document.keys() - _KEYS, default=None):
+            if any(unknown in method.specs() for method in task.methods().values()):
+                raise UsageError(f"{unknown} belongs under [shared]")
+            raise UnknownName("key", unknown, _KEYS)
+        if len(budgets := [key for key in ("steps", "cost", "seconds") if key in scalars]) > 1:
+            raise UsageError(f"give {budgets[0]} or {budgets[1]}, not both")
         base = scalars.pop("base", None)
         space = Space(
             path.stem,

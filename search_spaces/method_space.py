@@ -1,7 +1,7 @@
 """One method's axes on one task, and the configurations that they span."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice, product
@@ -53,10 +53,20 @@ class MethodSpace:
                 values[name] = math.ceil(values[name])
         return self.defaults.create(values).values()
 
-    def split(self, name: str) -> dict[str, "MethodSpace"]:
-        """A space for each value of one setting, keyed like `bome[inner_steps=1]`."""
-        if name not in self.defaults.specs():
-            return {self.method: self}
+    def split(self, names: Sequence[str]) -> dict[str, "MethodSpace"]:
+        """A space for each combination of these settings' values, keyed like `bome[inner_steps=1]`."""
+        parts: dict[tuple[str, ...], MethodSpace] = {(): self}
+        for name in (name for name in names if name in self.defaults.specs()):
+            parts = {
+                (*labels, label): part
+                for labels, space in parts.items()
+                for label, part in space._split(name).items()
+            }
+        return {
+            f"{self.method}[{','.join(labels)}]".removesuffix("[]"): part for labels, part in parts.items()
+        }
+
+    def _split(self, name: str) -> dict[str, "MethodSpace"]:
         axis = self.axes.get(name, Choices((getattr(self.defaults, name),)))
         if isinstance(axis, Range):
             raise UsageError(f"--by {name} needs a list of values, but {self.method} has a range")
@@ -68,11 +78,11 @@ class MethodSpace:
             if isinstance(axis, Multiple):
                 reached = {part.settings(point)[name] for point in islice(part.grid(), MOST_CONFIGURATIONS)}
                 label = show(reached.pop()) if len(reached) == 1 else f"{label}*{axis.of}"
-            parts[f"{self.method}[{name}={label}]"] = part
+            parts[f"{name}={label}"] = part
         return parts
 
     def _multiples(self) -> list[tuple[str, Multiple]]:
-        """Each after the one that it is a multiple of."""
+        """The multiples, each after the one that it is a multiple of."""
         multiples = {name: axis for name, axis in self.axes.items() if isinstance(axis, Multiple)}
         try:
             order = list(
@@ -94,3 +104,8 @@ def _extremes(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def show(value: Value) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def short(value: Value, digits: int = 4) -> str:
+    """A setting's value, rounded for a label."""
+    return show(float(f"{value:.{digits}g}")) if isinstance(value, float) else str(value)

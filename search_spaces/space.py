@@ -45,7 +45,10 @@ class Space:
     shared: Mapping[str, Entry] = field(default_factory=dict)
     by_method: Mapping[str, Mapping[str, Entry]] = field(default_factory=dict)
     cost: float | None = None
+    seconds: float | None = None
     trials: int | None = None
+    #: The default of `trials` where each method is searched several times.
+    repeated_trials: int | None = None
     #: Whether a setting with no axis here is searched as it declares, and the best trials are confirmed.
     auto: bool | None = None
 
@@ -57,12 +60,15 @@ class Space:
         }
         for method, entries in self.by_method.items():
             by_method[method] = {**by_method.get(method, {}), **entries}
+        budget = self if self.steps or self.cost or self.seconds else base
         return replace(
             self,
             methods=self.methods or base.methods,
-            steps=self.steps or (None if self.cost else base.steps),
-            cost=self.cost or (None if self.steps else base.cost),
+            steps=budget.steps,
+            cost=budget.cost,
+            seconds=budget.seconds,
             trials=self.trials or base.trials,
+            repeated_trials=self.repeated_trials or self.trials or base.repeated_trials,
             auto=base.auto if self.auto is None else self.auto,
             seeds=base.seeds if self.seeds is None else self.seeds,
             by=self.by or base.by,

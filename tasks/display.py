@@ -6,13 +6,15 @@ task needs no plotting library.
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import Any
 
 from bisweep.errors import UnknownName, UsageError
 
 #: What a curve can be drawn against.
 SPENT = ("steps", "oracle_cost", "seconds")
+#: Before a score's name, it says that θ was trained afresh on the learned v.
+RETRAINED = "retrained_"
 
 
 @dataclass(frozen=True)
@@ -162,6 +164,9 @@ class Display:
     def score(self, key: str) -> Score:
         """`key` may name its split. An undeclared score is shown under its name, and has no direction."""
         name = bare(key)
+        if name.startswith(RETRAINED) and name not in self.scores:
+            own = self.score(name.removeprefix(RETRAINED))
+            return replace(own, label=f"retrained {own.label}")
         return self.scores.get(name) or COMMON_SCORES.get(name) or Score(name)
 
     def title(self, key: str) -> str:

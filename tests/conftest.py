@@ -8,7 +8,7 @@ import socket
 import sqlite3
 import sys
 import urllib.request
-from contextlib import closing, nullcontext, redirect_stderr, redirect_stdout, suppress
+from contextlib import closing, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -18,10 +18,8 @@ import torch
 
 from bisweep.methods import METHODS
 from bisweep.orchestrator.cli import main
-from bisweep.orchestrator.execution import cluster
+from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.planning import plugins
-from bisweep.orchestrator.planning.options import Options
-from bisweep.orchestrator.training.jobs import work
 from bisweep.orchestrator.training.packing import Placement
 from bisweep.tasks import TASKS, DataError
 
@@ -35,6 +33,12 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 torch.set_num_threads(1)
 gc.set_threshold(200_000)  # as the command does: torch, Ray and MLflow make a million lasting objects
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_state(tmp_path_factory):
+    """The notes of which pickles this account wrote stay out of the user's home."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -58,8 +62,10 @@ def shared_ray(shared_migrations):
     Its workers keep the folder and the environment that it started in. Each imports torch anew for every
     sweep, so pass `workers=1` unless the test is about several.
     """
-    with patch.dict(os.environ, cluster._LOCAL):
-        cluster._start(Options(workers=2))
+    from bisweep.orchestrator.execution import ray_cluster
+
+    with patch.dict(os.environ, ray_cluster._LOCAL):
+        ray_cluster._start(Options(workers=2))
     yield
     ray.shutdown()
 
@@ -85,21 +91,6 @@ def shared_migrations(tmp_path_factory):
     event.remove(Engine, "connect", fill)
 
 
-@pytest.fixture(scope="session")
-def drain():
-    def do_tunes_part(queue, setup, log, order=0, stop_after=None):
-        """`order` picks the next job from those waiting."""
-        waiting, done = [], 0
-        while not queue.finished and done != stop_after:
-            waiting += iter(queue.take, None)
-            log.append(job := waiting.pop(order))
-            queue.record(job, [update for news in work(job, setup) for update in news])
-            queue.complete(job)
-            done += 1
-
-    return do_tunes_part
-
-
 @pytest.fixture
 def registries(tmp_path):
     """What a test registers, and the plugins that it loads, are forgotten after it."""
@@ -117,12 +108,22 @@ def registries(tmp_path):
 
 
 @pytest.fixture
-def without_ray(monkeypatch, shared_migrations, drain):
-    """Whole sweeps run in this process, with all but Ray. Returns the list of their jobs."""
-    jobs, runner = [], "bisweep.orchestrator.execution.tune_runner.run_jobs"
-    monkeypatch.setattr(cluster, "connected", lambda options, meanwhile=dict: nullcontext(meanwhile() or {}))
-    monkeypatch.setattr(cluster, "find_placement", lambda *_: Placement("cpu", 1, 2**32))
-    monkeypatch.setattr(runner, lambda queue, setup, *_: drain(queue, setup, jobs))
+def without_ray(monkeypatch, shared_migrations):
+    """Whole sweeps run in this process, whichever executor they name. Returns the list of their jobs."""
+    from bisweep.orchestrator.commands.sweep import EXECUTORS
+    from bisweep.orchestrator.execution.local import LocalExecutor
+
+    jobs = []
+
+    class Recording(LocalExecutor):
+        def placement(self, task):
+            return Placement("cpu", 1, 2**32)
+
+        def run_job(self, job, queue, setup):
+            jobs.append(job)
+            super().run_job(job, queue, setup)
+
+    monkeypatch.setitem(EXECUTORS, "ray", Recording)
     return jobs
 
 
@@ -136,8 +137,8 @@ def trained(without_ray, monkeypatch, tmp_path, registries):
 @pytest.fixture
 def unrendered(monkeypatch):
     """A report's figures are built, but not rendered, which is most of its time."""
-    from bisweep.orchestrator.report.exhibits import Picture
     from bisweep.orchestrator.report.figures.canvas import Canvas
+    from bisweep.orchestrator.report.items import Picture
 
     monkeypatch.setattr(
         Canvas, "picture", lambda _, stem, caption, *rest: Picture(stem, caption, 1, *[b""] * 3)

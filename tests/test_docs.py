@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from bisweep.orchestrator.cli.commands import sweep_options
+from bisweep.orchestrator.cli.handlers import sweep_options
 from bisweep.orchestrator.cli.parser import parser
-from bisweep.orchestrator.comparison import plans_of
-from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.commands.compare import plan_comparison
+from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
 from bisweep.tasks import TASKS
 
@@ -42,14 +42,14 @@ def test_each_command_parses_and_each_sweep_makes_a_plan(line):
     assert arguments.command == line.split()[1]
     if arguments.command in ("sweep", "compare") and not arguments.plugins and ".toml" not in line:
         options = Options(**sweep_options(arguments))
-        plans = plans_of(arguments.task, options).values() if arguments.command == "compare" else ()
-        assert all(plan.configurations() > 0 for plan in plans or [make_plan(arguments.task, options)])
+        plans = plan_comparison(arguments.task, options)[1].values() if arguments.command == "compare" else ()
+        assert all(plan.spaces for plan in plans or [make_plan(arguments.task, options)])
 
 
 def test_the_example_space_loads(tmp_path):
     (tmp_path / "space.toml").write_text(blocks("toml", [CHECKOUT / "docs/search-spaces.md"])[0])
     plan = make_plan("cleaning-digits", Options(space=tmp_path / "space.toml"))
-    assert (plan.outline.search, list(plan.spaces), plan.task.noise) == ("tpe", ["bome", "itd"], 0.2)
+    assert (plan.spec.search, list(plan.spaces), plan.task.noise) == ("tpe", ["bome", "itd"], 0.2)
 
 
 #: Runs each command as it is written, on a token budget. The browser tests run `ui`, which never returns.
@@ -61,6 +61,7 @@ bisweep() {
     sweep*20news* | sweep\\ cleaning-mnist*) set -- "$@" --no-controls ;;&
     run\\ continual-* | leaderboard*) ;;
     run*) set -- "$@" --steps 3 ;;
+    compare*) set -- "$@" --searches 2 ;;&
     sweep*--cost* | compare*) set -- "$@" --cost 20 --trials 2 --seeds 1 --workers 1 ;;
     sweep*) set -- "$@" --steps 3 --trials 2 --seeds 1 --workers 1 ;;
   esac
@@ -153,7 +154,7 @@ def test_each_sweep_of_the_reproduction_makes_a_plan_and_has_its_own_report(expe
     ]
     assert len({sweep.out for sweep in sweeps}) == len(sweeps) > 0
     for sweep in sweeps:
-        assert make_plan(sweep.task, Options(**sweep_options(sweep))).configurations() > 0
+        assert make_plan(sweep.task, Options(**sweep_options(sweep))).spaces
 
 
 def test_the_leaderboards_tables_are_those_of_the_stored_results(tmp_path, monkeypatch):

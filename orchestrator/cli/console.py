@@ -1,19 +1,55 @@
 """What the commands print for people. Users' names are printed as text, never read as markup."""
 
+import logging
 import textwrap
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
 from rich.table import Table
+from rich.text import Text
 
-from bisweep.orchestrator.planning.plan import Plan
-from bisweep.orchestrator.record.trial import FROZEN_PREFIX
-from bisweep.search_spaces.method_space import show
+from bisweep.log import StandardError, logger
+from bisweep.orchestrator.analysis.wording import counted
+from bisweep.orchestrator.model.run import FROZEN_PREFIX
+from bisweep.search_spaces.method_space import short, show
 
 ERRORS_SHOWN = 3
+
+
+class _Terminal(StandardError):
+    """Shows progress as a bar, with all other messages above it."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not hasattr(record, "share"):
+            self._live.console.print(self.format(record))
+        elif record.share is None:
+            self._live.stop()
+        else:
+            self._live.start()
+            bar = ProgressBar(total=1, completed=record.share)
+            self._live.update(Group(bar, Text(), Text(record.getMessage())), refresh=True)
+
+
+@contextmanager
+def progress_bar() -> Iterator[None]:
+    """Show progress as a bar, if standard error is a terminal."""
+    console, handlers = make_console(stderr=True), logger.handlers
+    if console.is_terminal:
+        logger.handlers = [_Terminal(console)]
+    try:
+        yield
+    finally:
+        logger.handlers = handlers
 
 
 def make_console(*, stderr: bool = False) -> Console:
@@ -38,30 +74,17 @@ def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4g}"
 
 
-def duration(seconds: float) -> str:
-    minutes = round(seconds) // 60
-    return f"{minutes // 60}:{minutes % 60:02}:{round(seconds) % 60:02}"
-
-
-def announcement(plan: Plan) -> str:
-    outline = plan.outline
-    counts = ", ".join(f"{name} {group.trials}" for name, group in outline.groups.items())
-    return (
-        f"{outline.task}: {plan.configurations()} configurations ({counts}), "
-        f"{outline.budget or 'one pass'} each, "
-        f"{outline.sampler or outline.search} search, {'pruned' if outline.prune else 'not pruned'}; "
-        f"winners run on {outline.seeds} seed{'s' * (outline.seeds != 1)}"
-    )
-
-
 def print_verdict(text: str, console: Console) -> None:
     for paragraph in text.splitlines():
         console.print(textwrap.fill(paragraph, min(console.width, 100), break_on_hyphens=False))
 
 
 def print_summary(summary: Mapping[str, Any], console: Console, order: Sequence[str] = ()) -> None:
+    """The winners, in this `order`, and the controls, with their scores over seeds."""
     entries = {**summary["winners"], **summary["controls"]}
     scores = list(dict.fromkeys(name for entry in entries.values() if entry for name in entry["test"]))
+    if summary["retraining"] is not None:  # twice as many would not fit a terminal
+        scores = [name for name in scores if f"retrained_{name}" in scores or name.startswith("retrained_")]
     table = make_table("", summary["criterion"], *(f"test {name}" for name in scores), "seeds", "settings")
     for name in dict.fromkeys([*(name for name in order if name in summary["winners"]), *summary["winners"]]):
         if (winner := summary["winners"][name]) is None:
@@ -74,7 +97,7 @@ def print_summary(summary: Mapping[str, Any], console: Console, order: Sequence[
                 name, *_cells(winner, summary["criterion"], scores), _chosen(winner, summary["trials"], name)
             )
     table.add_section()
-    for name, control in sorted(summary["controls"].items(), key=lambda each: FROZEN_PREFIX not in each[0]):
+    for name, control in sorted(summary["controls"].items(), key=lambda pair: FROZEN_PREFIX not in pair[0]):
         table.add_row(name, *_cells(control, summary["criterion"], scores), "(control)")
     console.print(table, soft_wrap=False)
     statuses = Counter(trial["status"] for trial in summary["trials"])
@@ -88,9 +111,8 @@ def print_problems(summary: Mapping[str, Any], console: Console) -> None:
     for reason, count in reasons.most_common(ERRORS_SHOWN):
         first = next(failure for failure in summary["failures"] if failure["stop_reason"] == reason)
         example = f"{first['role']} run {first['method']} {assignments(first['settings'])}"
-        console.print(
-            f"error: {count} run{'s' * (count > 1)} failed, such as the {example}:\n{first['error']}"
-        )
+        cause = first["error"] if reason in first["error"] else f"{reason}\n{first['error']}"
+        console.print(f"error: {counted(count, 'run')} failed, such as the {example}:\n{cause}")
     if len(reasons) > ERRORS_SHOWN:
         console.print(f"error: {len(summary['failures'])} runs failed in all; result.json has every error")
 
@@ -113,6 +135,4 @@ def _chosen(winner: Mapping[str, Any], trials: list[dict[str, Any]], group: str)
         for name, value in winner["settings"].items()
         if any(rival[name] != value for rival in rivals)
     }
-    return assignments(
-        {name: float(f"{value:.3g}") if isinstance(value, float) else value for name, value in varied.items()}
-    )
+    return assignments({name: short(value, 3) for name, value in varied.items()})

@@ -1,1 +1,1 @@
-"""Runs the training on workers. All use of Ray is here."""
+"""Runs jobs: in this process, or on Ray's workers."""

@@ -21,7 +21,7 @@ class SharedData:
 
     @staticmethod
     def sent(filesystem: fs.FileSystem, root: str, files: Sequence[Path]) -> "SharedData":
-        """On the driver. A copy that an earlier attempt finished is kept."""
+        """Copy the files to the storage, on the driver. A copy that an earlier attempt finished is kept."""
         names = [path.relative_to(data_folder()).as_posix() for path in files]
         try:
             for path, name in zip(files, names, strict=True):
@@ -33,7 +33,7 @@ class SharedData:
         return SharedData(filesystem, root, names)
 
     def receive(self) -> None:
-        """On a worker: the files that its node lacks."""
+        """Fetch, on a worker, the files that its node lacks."""
         for name in self.names:
             if (path := (data_folder() / name).resolve()).exists():
                 continue

@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import product
 from typing import Any
 
 from bisweep.errors import UnknownName
 from bisweep.methods import Settings, UsageError
-from bisweep.search_spaces import Choices, Space
-from bisweep.search_spaces.space import Entry, blaming
+from bisweep.search_spaces.axes import Choices
+from bisweep.search_spaces.method_space import show
+from bisweep.search_spaces.space import Entry, Space, blaming
 from bisweep.settings import Spec, Value
 from bisweep.tasks import Task
 
@@ -33,7 +35,7 @@ def one_value(spec: Spec, given: Any) -> Value:
 def many_values(spec: Spec, given: Any) -> tuple[Value, ...]:
     if isinstance(given, str):
         given = [text.strip() for text in given.split(",")]
-    values = tuple(one_value(spec, each) for each in (given if isinstance(given, Iterable) else [given]))
+    values = tuple(one_value(spec, value) for value in (given if isinstance(given, Iterable) else [given]))
     if not values:
         raise UsageError("the list is empty")
     return values
@@ -47,6 +49,26 @@ def build_task(kind: type[Task], overrides: Mapping[str, Any], defaults: Mapping
             with blaming(f"--set {key}"):
                 values[name] = one_value(kind.spec(name), given)
     return kind.create(values)
+
+
+def task_variants(kind: type[Task], overrides: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The overrides for each combination of the task's listed settings, keyed like `task[noise=0.2]`."""
+    listed = {}
+    for name, spec in kind.specs().items():
+        given = overrides.get(key := TASK_PREFIX + name)
+        is_free_text = (
+            isinstance(given, str) and spec.kind is str and not spec.choices
+        )  # its commas are its own
+        if given is not None and not is_free_text:
+            with blaming(f"--set {key}"):
+                listed[name] = tuple(dict.fromkeys(many_values(spec, given)))
+    variants = {}
+    for values in product(*listed.values()):
+        chosen = dict(zip(listed, values, strict=True))
+        label = ",".join(f"{name}={show(value)}" for name, value in chosen.items() if len(listed[name]) > 1)
+        settings = {**overrides, **{TASK_PREFIX + name: value for name, value in chosen.items()}}
+        variants[f"{kind.name}[{label}]" if label else kind.name] = settings
+    return variants
 
 
 def method_overrides(overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,7 +102,7 @@ def outranked_defaults(task: Task, name: str, method: Settings, given: Collectio
     """A note for each default that a user's method declares, and that the task's shared default replaces."""
     bases = [base for base in type(method).__mro__ if not base.__module__.startswith("bisweep.")]
     declared = {setting for base in bases for setting in inspect.get_annotations(base)}
-    chosen = {*given, *task.method_defaults.get(name, {})}
+    chosen = set(given)
     for setting, spec in method.specs().items():
         if setting in declared - chosen and spec.default not in (None, value := getattr(method, setting)):
             yield (

@@ -6,10 +6,16 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from bisweep.errors import UsageError, note
+from bisweep.errors import UsageError
 from bisweep.limits import MOST_CONFIGURATIONS
-from bisweep.orchestrator.planning.budget import Budget, choose_budget
-from bisweep.orchestrator.planning.options import Options, names_in
+from bisweep.log import logger
+from bisweep.orchestrator.codehash.fingerprint import fingerprint
+from bisweep.orchestrator.model.budget import Budget
+from bisweep.orchestrator.model.options import Options, names_in
+from bisweep.orchestrator.model.run import digest
+from bisweep.orchestrator.model.spec import ADAPTIVE_LOOKS, ALPHA, Group, Look, SweepSpec
+from bisweep.orchestrator.planning.direction import criterion_of
+from bisweep.orchestrator.planning.optuna_parts import describe_pruner, describe_sampler
 from bisweep.orchestrator.planning.overrides import (
     build_task,
     method_overrides,
@@ -18,15 +24,16 @@ from bisweep.orchestrator.planning.overrides import (
     owners,
 )
 from bisweep.orchestrator.planning.plugins import load_plugins
-from bisweep.orchestrator.record.fingerprint import Fingerprint
-from bisweep.orchestrator.record.outline import Group, Outline
-from bisweep.orchestrator.record.trial import digest
-from bisweep.search_spaces import Choices, MethodSpace, Range, Space, load_space
-from bisweep.search_spaces.space import blaming
+from bisweep.orchestrator.store.upgrade import format_2_axes
+from bisweep.search_spaces import load_space
+from bisweep.search_spaces.axes import Choices, Range
+from bisweep.search_spaces.method_space import MethodSpace
+from bisweep.search_spaces.space import Space, blaming
 from bisweep.settings import Settings
 from bisweep.tasks import TASKS, Task
 
 SAMPLED_TRIALS = 30
+DEFAULT_SEEDS = 5
 #: On a shorter budget the first rung would judge runs on a handful of steps.
 SHORTEST_PRUNED_BUDGET = 200
 #: Of a space that is sampled, this many points are checked in advance.
@@ -35,27 +42,25 @@ POINTS_CHECKED = 256
 
 @dataclass(frozen=True)
 class Plan:
-    """An outline, with the objects that carry it out."""
+    """A sweep's stored description, with what was asked for and the live objects that carry it out."""
 
-    outline: Outline
+    spec: SweepSpec
+    options: Options
     task: Task
     #: By group.
     spaces: Mapping[str, MethodSpace]
     budget: Budget
+    #: The passes by which `auto` limits whole numbers; None where it leaves them at their defaults.
+    cost: float | None = None
     #: Identifies what was asked for, but neither code nor a setting that nobody named.
     request: str = ""
-    #: The same, but for the methods and the number of seeds.
+    #: The same, but for the methods, the number of seeds and the score.
     request_of_any_methods: str = ""
-
-    def configurations(self) -> int:
-        return sum(group.trials for group in self.outline.groups.values())
-
-    def runs_per_winner(self) -> int:
-        """After selection: one for each seed, and as many again with v frozen."""
-        return self.outline.seeds * (2 if self.outline.controls and self.task.has_frozen_control else 1)
+    #: For the user, once the plan is carried out.
+    notes: Sequence[str] = ()
 
     def kinds(self) -> dict[str, type[Settings]]:
-        """The class behind each name that a run's `method` may hold."""
+        """The class of each method, and of each of the task's own controls, by name."""
         controls = {name: type(control) for name, control in self.task.controls().items()}
         return controls | {space.method: type(space.defaults) for space in self.spaces.values()}
 
@@ -67,53 +72,89 @@ class Plan:
             examples[space.method] = space.defaults.create(listed.settings(next(listed.grid())))
         return examples
 
+    def plain_method(self) -> Settings:
+        """A method for a learner that takes no step. BOME asks nothing of a problem's size."""
+        return (
+            self.task.configure("bome")
+            if "bome" in self.task.methods()
+            else next(iter(self.examples().values()))
+        )
+
     def without(self, reasons: Mapping[str, str]) -> "Plan":
-        """With these methods left out."""
+        """The plan with these methods left out."""
         spaces = {name: space for name, space in self.spaces.items() if space.method not in reasons}
-        groups = {name: self.outline.groups[name] for name in spaces}
-        left_out = self.outline.left_out | dict(reasons)
-        return replace(self, spaces=spaces, outline=replace(self.outline, groups=groups, left_out=left_out))
+        groups = {name: self.spec.groups[name] for name in spaces}
+        left_out = self.spec.left_out | dict(reasons)
+        return replace(self, spaces=spaces, spec=replace(self.spec, groups=groups, left_out=left_out))
 
 
-def make_plan(task_name: str, options: Options) -> Plan:
+def make_plan(
+    task_name: str, options: Options, *, comparing: bool = False, stored: SweepSpec | None = None
+) -> Plan:
+    """Plan a sweep, with `compare`'s defaults if `comparing`.
+
+    A `stored` sweep that it is to go on with has a say in what the options leave open.
+    """
     load_plugins(options.plugins)
-    kind = TASKS[task_name]
-    space, paper = load_space(kind, options.space or "paper"), load_space(kind, "paper")
+    kind, space_name = TASKS[task_name], options.space or ("auto" if comparing else "paper")
+    space, paper = load_space(kind, space_name), load_space(kind, "paper")
     task = build_task(kind, options.settings, space.task)
-    defaults = {name: task.configure(name) for name in method_names(kind, options.methods, space)}
+    protocol = stored.protocol if stored else SweepSpec.protocol
+    comparing, by_name = comparing and protocol > 1, not space.auto or protocol == 1
+    defaults = {name: _defaults(task, name, by_name) for name in method_names(kind, options.methods, space)}
     space = overridden(space, defaults, options.settings)
     budget = choose_budget(task, options, space, paper)
 
+    looks = (Look(options.searches or 1, ALPHA),) if options.searches or not comparing else ADAPTIVE_LOOKS
     search = _choose_search(options, space, defaults)
-    trials = options.trials or space.trials or (None if search == "grid" else SAMPLED_TRIALS)
-    cost = budget.amount if budget.unit == "passes" and not task.is_stream else None
-    by = options.by or space.by
-    whole = [space.for_method(*each, grid=search == "grid", cost=cost) for each in defaults.items()]
-    _check_size(whole, trials, by, search)
-    # A method may refuse a corner of `auto`'s ranges, which the search then passes over.
-    _check_points(
-        [_listed(each) if space.auto else each for each in whole], trials, str(options.space or "paper")
-    )
-    spaces = _split(whole, by)
-    for name, method in defaults.items():
-        for text in outranked_defaults(task, name, method, set(space.by_method.get(name, ()))):
-            note(text)
+    usual_trials = options.trials or space.trials or (None if search == "grid" else SAMPLED_TRIALS)
+    trials = options.trials or (looks[0].searches > 1 and space.repeated_trials) or usual_trials
+    if stored and space.auto and not options.trials:
+        trials = max(trials or 0, stored.trials or 0)
 
-    outline = outline_of(
+    # Under a budget of seconds, the space's own passes give the scale of the whole numbers.
+    cost = (budget.passes or space.cost) if budget.charges_for_work and not task.is_stream else None
+    whole = [space.for_method(*pair, grid=search == "grid", cost=cost) for pair in defaults.items()]
+    if space.auto and by_name:
+        whole = [_as_in_format_2(part, space) for part in whole]
+    by = names_in(options.by or space.by or ())
+    _check_size(whole, trials, by, search, looks[-1].searches)
+    # A method may refuse a corner of `auto`'s ranges, which the search then passes over.
+    _check_points([_listed(part) if space.auto else part for part in whole], trials, str(space_name))
+    spaces = _split(whole, by)
+
+    spec = describe(
         task,
         spaces,
         budget,
+        criterion=criterion_of(kind, _retrains(task, options, comparing)),
         space=space.name,
         search=search,
+        auto=bool(space.auto),
+        protocol=protocol,
         trials=trials,
+        looks=looks,
         prune=_prunes(task, options, list(defaults), budget, search),
-        by=by,
-        seeds=next(each for each in (options.seeds, space.seeds, paper.seeds, 5) if each is not None),
+        by=",".join(by) or None,
+        seeds=next(n for n in (options.seeds, space.seeds, paper.seeds, DEFAULT_SEEDS) if n is not None),
         controls=options.controls,
-        confirm=bool(space.auto),
-        **_optuna_classes(options),
+        sampler=describe_sampler(options.sampler),
+        pruner=describe_pruner(options.pruner),
     )
-    return Plan(outline, task, spaces, budget, *_requests(outline, task, space, options))
+    requests = _requests(replace(spec, trials=usual_trials), task, space, options)
+    notes: list[str] = []
+    for name, method in defaults.items():
+        chosen = {*space.by_method.get(name, ()), *(task.method_defaults.get(name, ()) if by_name else ())}
+        notes += outranked_defaults(task, name, method, chosen)
+    return Plan(spec, options, task, spaces, budget, cost, *requests, notes)
+
+
+def choose_budget(task: Task, options: Options, *spaces: Space) -> Budget:
+    """The user's budget, or that of the first space that has one."""
+    if task.is_stream and (options.steps or options.cost or options.seconds):
+        settings = ", ".join(f"task.{name}" for name in task.specs())
+        logger.warning("%s is one pass, whatever the budget; see %s", task.name, settings)
+    return Budget.first_in(options, *spaces)
 
 
 def method_names(task: type[Task], asked: Sequence[str] | None, space: Space) -> list[str]:
@@ -125,8 +166,9 @@ def method_names(task: type[Task], asked: Sequence[str] | None, space: Space) ->
     return names_in(asked)
 
 
-def outline_of(task: Task, spaces: Mapping[str, MethodSpace], budget: Budget, **choices: Any) -> Outline:
-    code = {kind: Fingerprint.of(kind) for kind in {type(space.defaults) for space in spaces.values()}}
+def describe(task: Task, spaces: Mapping[str, MethodSpace], budget: Budget, **choices: Any) -> SweepSpec:
+    """The stored description of a sweep over these spaces. `choices` are its other fields."""
+    code = {kind: fingerprint(kind) for kind in {type(space.defaults) for space in spaces.values()}}
     groups = {
         name: Group(
             space.method,
@@ -138,17 +180,42 @@ def outline_of(task: Task, spaces: Mapping[str, MethodSpace], budget: Budget, **
         )
         for name, space in spaces.items()
     }
-    return Outline(
-        task.name,
-        task.values(),
-        task.criterion,
-        task.maximise,
+    return SweepSpec(
+        task=task.name,
+        task_settings=task.values(),
         groups=groups,
         budget=None if task.is_stream else budget,
-        task_code=Fingerprint.of(type(task)),
+        task_code=fingerprint(type(task)),
         display=task.display,
         **choices,
     )
+
+
+def _defaults(task: Task, name: str, by_name: bool) -> Settings:
+    """The method at the centre of its search. Unless `by_name`, a copy of it would get the same."""
+    named = task.configure(name)
+    if by_name:
+        return named
+    own = {spec.name: spec.default for spec in named.specs().values() if spec.default is not None}
+    shared = {
+        setting: value
+        for setting, value in task.shared_defaults.items()
+        if setting in named.specs() and not named.spec(setting).insist
+    }
+    return named.create(named.values() | own | shared)
+
+
+def _as_in_format_2(part: MethodSpace, space: Space) -> MethodSpace:
+    given = {name: part.axes[name] for name in space.entries(part.method, part.defaults)}
+    return replace(part, axes=dict(sorted((format_2_axes(part.axes) | given).items())))
+
+
+def _retrains(task: Task, options: Options, comparing: bool) -> bool:
+    if options.score == "own" or not (options.score or comparing):
+        return False
+    if options.score and not task.retraining():
+        raise UsageError(f"--score retrained: {task.name} has no inner problem to solve again")
+    return bool(task.retraining())
 
 
 def _choose_search(options: Options, space: Space, defaults: Mapping[str, Settings]) -> str:
@@ -156,7 +223,7 @@ def _choose_search(options: Options, space: Space, defaults: Mapping[str, Settin
         raise UsageError(f"give a sampler or search={options.search!r}, not both")
     if space.auto and options.search == "grid":
         raise UsageError("the space auto has no grid; search it with tpe or random, or name another --space")
-    sampled = options.sampler is not None or any(space.needs_sampling(*each) for each in defaults.items())
+    sampled = options.sampler is not None or any(space.needs_sampling(*pair) for pair in defaults.items())
     return options.search or ("tpe" if sampled else "grid")
 
 
@@ -168,38 +235,35 @@ def _prunes(task: Task, options: Options, methods: Sequence[str], budget: Budget
     if options.prune is not None or options.pruner is not None:
         return options.prune is not False
     # By default, only where benchmarks/pruning.py has shown it safe.
-    long_enough = budget.unit == "steps" and budget.amount >= SHORTEST_PRUNED_BUDGET
+    long_enough = not budget.charges_for_work and budget.amount >= SHORTEST_PRUNED_BUDGET
     return search == "grid" and long_enough and all(method in task.prunes_safely for method in methods)
 
 
-def _optuna_classes(options: Options) -> dict[str, str | None]:
-    from bisweep.orchestrator.search.study import checked_pruner, checked_sampler  # `list` needs no Optuna
-
-    return {"sampler": checked_sampler(options.sampler), "pruner": checked_pruner(options.pruner)}
-
-
-def _check_size(spaces: Sequence[MethodSpace], trials: int | None, by: str | None, search: str) -> None:
+def _check_size(
+    spaces: Sequence[MethodSpace], trials: int | None, by: Sequence[str], search: str, searches: int
+) -> None:
     total = 0.0
     for space in spaces:
-        groups = len(getattr(space.axes.get(by or ""), "values", [None]))
+        groups = math.prod(len(getattr(space.axes.get(name), "values", [None])) for name in by)
         points = space.size() / groups if search == "grid" else math.inf
-        total += groups * min(points, trials or math.inf)
+        total += searches * groups * min(points, trials or math.inf)
     if total > MOST_CONFIGURATIONS:
+        advice = "Lower --trials" if trials else "Narrow it, or sample it with --trials N"
         raise UsageError(
-            f"the search has {total:,.0f} configurations, and the limit is {MOST_CONFIGURATIONS:,}. "
-            + ("Lower --trials" if trials else "Narrow it, or sample it with --trials N")
+            f"the search has up to {total:,.0f} configurations, and the limit is {MOST_CONFIGURATIONS:,}. "
+            + (f"{advice}, or lower --searches" if searches > 1 else advice)
         )
 
 
 def _listed(space: MethodSpace) -> MethodSpace:
-    """With the defaults in place of its ranges."""
+    """The space with the defaults in place of its ranges."""
     return replace(
         space, axes={name: axis for name, axis in space.axes.items() if not isinstance(axis, Range)}
     )
 
 
 def _check_points(spaces: Sequence[MethodSpace], trials: int | None, origin: str) -> None:
-    """Every axis is in range by now; a multiple, or a method's own check, may still object."""
+    """Build some points. Every axis is in range by now, but a multiple or a method's own check may object."""
     for space in spaces:
         with blaming(f"{origin}: {space.method}"):
             for point in _points_to_check(space, trials):
@@ -207,25 +271,25 @@ def _check_points(spaces: Sequence[MethodSpace], trials: int | None, origin: str
 
 
 def _points_to_check(space: MethodSpace, trials: int | None) -> Iterator[Mapping[str, Any]]:
-    if not trials:
-        return space.grid()
-    return islice(space.corners(), POINTS_CHECKED)
+    return islice(space.corners(), POINTS_CHECKED) if trials else space.grid()
 
 
-def _split(spaces: Sequence[MethodSpace], by: str | None) -> dict[str, MethodSpace]:
-    if by is None:
-        return {space.method: space for space in spaces}
+def _split(spaces: Sequence[MethodSpace], by: Sequence[str]) -> dict[str, MethodSpace]:
     with blaming("--by"):
-        owners({space.method: space.defaults for space in spaces}, by)
+        for name in by:
+            owners({space.method: space.defaults for space in spaces}, name)
     return {name: part for space in spaces for name, part in space.split(by).items()}
 
 
-def _requests(outline: Outline, task: Task, space: Space, options: Options) -> tuple[str, str]:
-    methods = list(dict.fromkeys(group.method for group in outline.groups.values()))
+def _requests(spec: SweepSpec, task: Task, space: Space, options: Options) -> tuple[str, str]:
+    """The digests by which a command with no `--out` finds its folder again, in every release."""
+    methods = list(dict.fromkeys(group.method for group in spec.groups.values()))
     tables = [space.shared, *(space.by_method.get(method, {}) for method in methods)]
-    axes = [{name: entry.axis.written() for name, entry in table.items()} for table in tables]
+    axes = [{name: entry.axis.to_json() for name, entry in table.items()} for table in tables]
     changed = {name: value for name, value in task.values().items() if value != task.spec(name).default}
-    keys = ("task", "space", "search", "trials", "prune", "by", "controls", "sampler", "pruner")
-    shared = [changed, str(outline.budget), [getattr(outline, key) for key in keys]]
+    choices = [spec.task, spec.space, spec.search, spec.trials, spec.prune, spec.by, spec.controls]
+    classes = [part and part["class"] for part in (spec.sampler, spec.pruner)]
+    shared = [changed, str(spec.budget), choices + classes]
     given = {key: str(value) for key, value in method_overrides(options.settings).items()}
-    return digest([shared, outline.seeds, methods, axes]), digest([shared, given, axes[0]])
+    score = ["retrained"] if spec.criterion.retrained else []
+    return digest([shared, spec.seeds, methods, axes, *score]), digest([shared, given, axes[0]])

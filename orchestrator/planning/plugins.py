@@ -11,8 +11,8 @@ from pathlib import Path
 from types import ModuleType
 
 from bisweep.errors import UsageError
-from bisweep.orchestrator.record.reach import is_users_file
-from bisweep.orchestrator.record.trial import digest
+from bisweep.orchestrator.codehash.reach import is_users_file
+from bisweep.orchestrator.model.run import digest
 
 ENTRY_POINT_GROUP = "bisweep.plugins"
 
@@ -74,8 +74,7 @@ def _load(path: Path) -> None:
     loaded = _Loaded(path, path.read_bytes(), time.time_ns(), set(sys.modules))
     module = ModuleType(f"bisweep_plugin_{digest(str(path))}")
     sys.modules[module.__name__] = module
-    # The second is what format 1 stored of a plugin.
-    vars(module).update(__file__=str(path), __source_checksum__=digest(loaded.source.hex()))
+    module.__file__ = str(path)
     folder, wrote_bytecode = str(path.parent), sys.dont_write_bytecode
     sys.path.insert(0, folder)
     # Python's cache cannot tell two edits of the same length within a second apart.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bisweep.errors import UsageError
-from bisweep.orchestrator.record.manifest import write_json
+from bisweep.orchestrator.store.folder import write_json
 
 FORMAT = 1
 FOLDER = "report"

@@ -6,16 +6,16 @@ from importlib.resources import files
 from pathlib import PurePosixPath
 from string import Template
 
-from bisweep.orchestrator.report.exhibits import Chapter, Exhibit, Picture, Section
+from bisweep.orchestrator.analysis.verdict import Verdict
+from bisweep.orchestrator.report.items import Chapter, Picture, ReportItem, Section
 from bisweep.orchestrator.report.tables.table import ReportTable
-from bisweep.orchestrator.report.verdict import Verdict
 
 #: Three one-column figures fit across the page.
 _PIXELS_PER_INCH = 118
 
 
 def page(name: str, banner: str, verdict: Verdict, chapters: Sequence[Chapter], linked: bool) -> str:
-    """`linked`: whether the page will lie beside its exhibits' files, and can link to them."""
+    """`linked`: whether the page will lie beside its items' files, and can link to them."""
     template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     several = len(chapters) > 1
     headings = [each.heading for each in (chapters if several else chapters[0].sections)]
@@ -46,18 +46,18 @@ def _sections(chapter: Chapter, linked: bool, tag: str) -> list[str]:
 def _section(section: Section, prefix: str, linked: bool, tag: str) -> str:
     note = f'<p class="note">{escape(section.note)}</p>' if section.note else ""
     warnings = "".join(f'<p class="warning">Warning: {escape(warning)}.</p>' for warning in section.warnings)
-    figures = "\n".join(_figure(exhibit, prefix, linked) for exhibit in section.exhibits)
+    figures = "\n".join(_figure(item, prefix, linked) for item in section.items)
     return f"<{tag}>{escape(section.heading)}</{tag}>{note}\n<section>\n{figures}\n</section>{warnings}"
 
 
-def _figure(exhibit: Exhibit, prefix: str, linked: bool) -> str:
-    paths = exhibit.files() if linked else ()
+def _figure(item: ReportItem, prefix: str, linked: bool) -> str:
+    paths = item.files() if linked else ()
     links = "".join(f' <a href="{prefix}{path}">{PurePosixPath(path).suffix[1:]}</a>' for path in paths)
-    caption = f"<figcaption>{escape(exhibit.caption)}{links}</figcaption>"
-    if isinstance(exhibit, Picture):
-        width = round(exhibit.inches * _PIXELS_PER_INCH)
-        return f'<figure style="width: {width}px">{exhibit.html()}{caption}</figure>'
-    if isinstance(exhibit, ReportTable):
-        place = "beside" if exhibit.stem == "ranking" else "wide"
-        return f'<figure class="{place}">{caption}{exhibit.html(prefix)}</figure>'
-    return f'<figure class="wide">{caption}{exhibit.html()}</figure>'
+    caption = f"<figcaption>{escape(item.caption)}{links}</figcaption>"
+    if isinstance(item, Picture):
+        width = round(item.inches * _PIXELS_PER_INCH)
+        return f'<figure style="width: {width}px">{item.html()}{caption}</figure>'
+    if isinstance(item, ReportTable):
+        place = "beside" if item.stem == "ranking" else "wide"
+        return f'<figure class="{place}">{caption}{item.html(prefix)}</figure>'
+    return f'<figure class="wide">{caption}{item.html()}</figure>'

@@ -3,48 +3,49 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from bisweep.orchestrator.analysis.budgets import ranks_by_budget
+from bisweep.orchestrator.analysis.comparison import Comparison, TaskComparison
 from bisweep.orchestrator.report import reproduce
-from bisweep.orchestrator.report.budgets import races
-from bisweep.orchestrator.report.data import Contest, Stems
-from bisweep.orchestrator.report.exhibits import Chapter, Picture, Section
 from bisweep.orchestrator.report.facts import facts
 from bisweep.orchestrator.report.figures import canvas, curves, views
 from bisweep.orchestrator.report.figures import rankings as ranking_figures
 from bisweep.orchestrator.report.figures import search as search_figures
-from bisweep.orchestrator.report.ranking import featured
+from bisweep.orchestrator.report.items import Chapter, Picture, Section
+from bisweep.orchestrator.report.stems import stems
 from bisweep.orchestrator.report.tables import differences, rankings, scores, search
 from bisweep.orchestrator.report.tables.table import ReportTable
 from bisweep.orchestrator.search.importance import importances
 from bisweep.tasks.display import COMMON_VIEWS, View
 
 
-def chapters(tasks: Sequence[Contest], folder: Path) -> list[Chapter]:
+def chapters(comparison: Comparison, folder: Path) -> list[Chapter]:
     """`folder` is where the report will lie, which its commands must name."""
     with canvas.style():
-        if len(tasks) == 1:
+        if len(tasks := comparison.tasks) == 1:
             return [_chapter(tasks[0], "", folder)]
-        overall = Section("Ranking", [*ranking_figures.overall(tasks), rankings.overall(tasks)])
-        stem = Stems("figures", "tables")
+        overall = Section("Ranking", [*ranking_figures.overall(comparison), rankings.overall(comparison)])
+        stem = stems((task.name for task in tasks), taken=("figures", "tables"))
         return [
             Chapter("All tasks", [overall]),
-            *(_chapter(task, f"{stem(task.name)}/", folder) for task in tasks),
+            *(_chapter(task, f"{stem[task.name]}/", folder) for task in tasks),
         ]
 
 
-def _chapter(task: Contest, prefix: str, folder: Path) -> Chapter:
-    """With the sections that this task has something for."""
-    by_budget = races(task)
+def _chapter(task: TaskComparison, prefix: str, folder: Path) -> Chapter:
+    """A task's chapter, with the sections that this task has something for."""
+    by_budget = ranks_by_budget(task)
     found = {
         each: importances(each.sweep.study(each.group)) for each in task.winners if len(each.searched) > 1
     }
     mattered = {each: shares for each, shares in found.items() if shares}
     crowded = (
-        f"The figures name {len(featured(task))} of {len(task.winners)} winners. --methods chooses others."
+        f"The figures name {len(task.featured)} of {len(task.winners)} winners. --methods chooses others."
     )
-    note = crowded if len(featured(task)) < len(task.winners) else ""
+    note = crowded if len(task.featured) < len(task.winners) else ""
     warnings = dict.fromkeys(warning for sweep in task.sweeps for warning in sweep.warnings())
     results = [
         scores.results(task),
+        *scores.recommended(task),
         *scores.declared(task),
         *scores.earlier_winners(task),
         *search.stopped(task),
@@ -79,11 +80,11 @@ def _chapter(task: Contest, prefix: str, folder: Path) -> Chapter:
         Section("Reproduce", [*reproduce.listings(task, folder / prefix)]),
     ]
     # A table's file may travel without the page and its banner.
-    for exhibit in (exhibit for section in sections for exhibit in section.exhibits):
-        if task.unfinished and isinstance(exhibit, ReportTable):
-            exhibit.caption = f"From an unfinished sweep. {exhibit.caption}"
-    return Chapter(task.name, [section for section in sections if section.exhibits], prefix, facts(task))
+    for item in (item for section in sections for item in section.items):
+        if task.unfinished and isinstance(item, ReportTable):
+            item.caption = f"From an unfinished sweep. {item.caption}"
+    return Chapter(task.name, [section for section in sections if section.items], prefix, facts(task))
 
 
-def _views(task: Contest, declared: Sequence[View]) -> Iterator[Picture]:
+def _views(task: TaskComparison, declared: Sequence[View]) -> Iterator[Picture]:
     return (picture for view in declared for picture in views.pictures(task, view))

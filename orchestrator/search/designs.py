@@ -3,12 +3,13 @@
 import math
 import random
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from bisweep.search_spaces import Axis, MethodSpace, Range
 from bisweep.search_spaces.auto import is_step_size
-from bisweep.search_spaces.axes import is_varied
+from bisweep.search_spaces.axes import Axis, Range, is_varied
+from bisweep.search_spaces.method_space import MethodSpace
 
 Point = Mapping[str, Any]
 
@@ -24,50 +25,55 @@ def shared(space: MethodSpace) -> list[str]:
     return [name for name in space.defaults.shared_values() if name in _varied(space.axes)]
 
 
-def space_filling(
-    space: MethodSpace, axes: Mapping[str, Axis], count: int, block: int, seed: int
-) -> list[Point]:
-    """A Latin hypercube of the floats, and a smaller one, with a point for each block, of the rest."""
+@dataclass(frozen=True)
+class Layout:
+    """Spreads `count` points over a space. Those of one `block` share their whole numbers and words."""
 
-    def cube(names: list[str], points: int) -> list[dict[str, Any]]:
-        places = _hypercube(len(names), points, seed)
-        return [
-            {name: _value_at(axes[name], place) for name, place in zip(names, row, strict=True)}
-            for row in places
-        ]
+    space: MethodSpace
+    count: int
+    block: int
+    seed: int
+    #: Whether a hypercube's points are rearranged to lie more evenly.
+    evened: bool
 
-    floats = cube([name for name in _varied(axes) if name not in shared(space)], count)
-    blocks = cube(shared(space), math.ceil(count / block))
-    return [point | blocks[index // block] for index, point in enumerate(floats)]
+    def space_filling(self, axes: Mapping[str, Axis]) -> list[Point]:
+        """A Latin hypercube of the floats, and a smaller one, with a point for each block, of the rest."""
 
+        def cube(names: list[str], points: int) -> list[dict[str, Any]]:
+            return [
+                {name: _value_at(axes[name], place) for name, place in zip(names, places, strict=True)}
+                for places in _hypercube(len(names), points, self.seed, self.evened)
+            ]
 
-def opening(space: MethodSpace, count: int, block: int) -> list[Point]:
-    """The defaults, then points of which half fill the ranges and half their middles.
+        floats = cube([name for name in _varied(axes) if name not in shared(self.space)], self.count)
+        blocks = cube(shared(self.space), math.ceil(self.count / self.block))
+        return [point | blocks[index // self.block] for index, point in enumerate(floats)]
 
-    Defaults are usually within a factor of 30, and an even spread over three step sizes would put only one
-    trial in eight there.
-    """
-    middles = {
-        name: Range(axis.at(0.25), axis.at(0.75), log=True)
-        if isinstance(axis, Range) and axis.widen
-        else axis
-        for name, axis in space.axes.items()
-    }
-    halves = [
-        space_filling(space, axes, (count + 1) // 2, count, seed)
-        for seed, axes in enumerate((middles, space.axes))
-    ]
-    defaults = {
-        name: _nearest(space.axes[name], getattr(space.defaults, name)) for name in _varied(space.axes)
-    }
-    # The first block has the defaults' whole numbers.
-    blocks = [defaults, *space_filling(space, space.axes, math.ceil(count / block) - 1, 1, 0)]
-    return [
-        {**halves[index % 2][index // 2], **{name: blocks[index // block][name] for name in shared(space)}}
-        if index
-        else defaults
-        for index in range(count)
-    ]
+    def opening(self) -> list[Point]:
+        """The defaults, then points of which half fill the ranges and half their middles.
+
+        Defaults are usually within a factor of 30, and an even spread over three step sizes would put only
+        one trial in eight there.
+        """
+        space, half = self.space, replace(self, count=(self.count + 1) // 2, block=self.count)
+        middles = {
+            name: Range(axis.at(0.25), axis.at(0.75), log=True)
+            if isinstance(axis, Range) and axis.widen
+            else axis
+            for name, axis in space.axes.items()
+        }
+        halves = [half.space_filling(middles), replace(half, seed=self.seed + 1).space_filling(space.axes)]
+        defaults = {
+            name: _nearest(space.axes[name], getattr(space.defaults, name)) for name in _varied(space.axes)
+        }
+        # The first block has the defaults' whole numbers.
+        others = replace(self, count=math.ceil(self.count / self.block) - 1, block=1)
+        blocks = [defaults, *others.space_filling(space.axes)]
+        points: list[Point] = [defaults]
+        for index in range(1, self.count):
+            whole = {name: blocks[index // self.block][name] for name in shared(space)}
+            points.append({**halves[index % 2][index // 2], **whole})
+        return points
 
 
 def upper_ends(space: MethodSpace, best: Point) -> list[Point]:
@@ -103,10 +109,10 @@ def neighbours(space: MethodSpace, best: Point, count: int, seed: int) -> list[P
 
 
 @lru_cache(maxsize=64)  # evening one out takes up to a second, and methods ask for the same ones
-def _hypercube(dimensions: int, points: int, seed: int) -> list[list[float]]:
+def _hypercube(dimensions: int, points: int, seed: int, evened: bool) -> list[list[float]]:
     from scipy.stats import qmc  # slow to import
 
-    even = "random-cd" if dimensions > 1 and 2 < points <= 256 else None
+    even = "random-cd" if evened and dimensions > 1 and 2 < points <= 256 else None
     return qmc.LatinHypercube(dimensions, optimization=even, seed=seed).random(points).tolist()
 
 

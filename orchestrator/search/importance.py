@@ -29,9 +29,9 @@ def importances(study: optuna.Study) -> dict[str, float]:
         ranked = optuna.create_study(sampler=optuna.samplers.RandomSampler())
         ranked.add_trials(
             create_trial(
-                params=each.params, distributions=each.distributions, value=places[_order(each, sign)]
+                params=trial.params, distributions=trial.distributions, value=places[_order(trial, sign)]
             )
-            for each in ended
+            for trial in ended
         )
     # The quantile must not reach the last place, which many trials may share.
     able = sum(_order(trial, sign) < orders[-1] for trial in ended)
@@ -40,7 +40,7 @@ def importances(study: optuna.Study) -> dict[str, float]:
 
 
 def _order(trial: FrozenTrial, sign: int) -> tuple[float, float]:
-    """The finished come first, then the pruned by how far they came, then the rest."""
+    """A trial's place: the finished come first, then the pruned by how far they came, then the rest."""
     if trial.value is None or not math.isfinite(trial.value):
         return math.inf, 0.0
     return -math.inf if trial.state == TrialState.COMPLETE else -(trial.last_step or 0), sign * trial.value

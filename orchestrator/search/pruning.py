@@ -7,7 +7,7 @@ from optuna.pruners import BasePruner
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial
 
-from bisweep.orchestrator.planning.budget import RUNGS
+from bisweep.orchestrator.model.budget import RUNGS
 from bisweep.orchestrator.search.study import rung_step
 
 #: The share of runs that goes on from each rung. The first cut is gentle, for the sake of slow starters.
@@ -16,7 +16,7 @@ ALWAYS_KEPT = 2
 
 
 class HalvingPruner(BasePruner):
-    """Keeps the best of all trials that have reached the rung. One object serves one round."""
+    """Keeps the best of all trials that have reached the rung. One object serves one rung of one round."""
 
     def __init__(self) -> None:
         self._bars: dict[int, float] = {}
@@ -24,8 +24,8 @@ class HalvingPruner(BasePruner):
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
         step, sign = trial.last_step or 0, -1 if study.direction == StudyDirection.MAXIMIZE else 1
         if step not in self._bars:
-            reports = (each.intermediate_values for each in study.get_trials(deepcopy=False))
-            values = sorted(sign * each[step] for each in reports if step in each)
+            reports = (other.intermediate_values for other in study.get_trials(deepcopy=False))
+            values = sorted(sign * report[step] for report in reports if step in report)
             rung = [rung_step(rung) for rung in range(len(RUNGS))].index(step)
             self._bars[step] = values[survivors(len(values), rung) - 1]
         return sign * trial.intermediate_values[step] > self._bars[step]

@@ -3,62 +3,64 @@
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
-from bisweep.orchestrator.record.outline import Outline
-from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.model.criterion import Criterion
+from bisweep.orchestrator.model.run import Run
 
-#: The best trials run on these seeds as well as the search's own.
+#: The criterion of each finished run, by its key.
+Scores = Mapping[str, float]
+
+#: The best trials of a single search of `auto` run on these seeds as well as the search's own.
 CONFIRMING_SEEDS = (1, 2)
+#: The winners of repeated searches run on these. No search uses them, so they favour none.
+FRESH_SEEDS = (1000, 1001)
 
 
 def candidates_at_once(trials: int) -> int:
-    """How many of a search's best trials are confirmed."""
+    """How many of a single search's best trials are confirmed."""
     return min(trials, 8, max(3, trials // 12))
 
 
-def confirming_runs(outline: Outline, group: str) -> int:
-    """How many are expected."""
-    return outline.confirm * len(CONFIRMING_SEEDS) * candidates_at_once(outline.groups[group].trials)
+def best(runs: Iterable[Run], scores: Scores, criterion: Criterion) -> Run | None:
+    """The run with the best score, or the first of a tie; None if none has a score."""
+    scored = (run for run in runs if run.key in scores)
+    return min(scored, key=lambda run: criterion.sign * scores[run.key], default=None)
 
 
-def ranked(runs: Iterable[Run], outline: Outline) -> list[Run]:
-    """Those that finished, best first. A tie goes to the one proposed first."""
-    sign = -1 if outline.maximise else 1
-    finished = (run for run in runs if run.status == "finished")
-    return sorted(finished, key=lambda run: sign * (run.metrics[outline.criterion] or 0.0))
+def confirmed(
+    trials: Sequence[Run], repeats: Sequence[Run], scores: Scores, criterion: Criterion
+) -> Run | None:
+    """The trial with the best mean over its own and the confirming seeds, if it finished on all."""
+    means = {}
+    for trial in trials:
+        further = _scores_of(trial, repeats, CONFIRMING_SEEDS, scores)
+        if trial.key in scores and len(further) == len(CONFIRMING_SEEDS):
+            means[trial.key] = statistics.fmean([scores[trial.key], *further])
+    return best(trials, means, criterion)
 
 
-def select(runs: Sequence[Run], scores: Mapping[str, float], outline: Outline) -> dict[str, Run]:
-    """The best trial of each group. `scores` has the criterion of each finished run, by its key.
+def recommended(
+    winners: Sequence[Run], repeats: Sequence[Run], scores: Scores, criterion: Criterion
+) -> Run | None:
+    """The search's winner with the best mean on the fresh seeds, of those that finished on the most."""
 
-    Where trials are confirmed, it is the one with the best mean among those that finished on every seed.
-    """
-    trials = [run for run in runs if run.role == "search" and run.key in scores]
-    if outline.confirm:
-        repeats = [run for run in runs if run.role == "confirm" and run.key in scores]
-        found = {trial.key: [scores[run.key] for run in repeats if run.repeats(trial)] for trial in trials}
-        scores = {
-            key: statistics.fmean([scores[key], *values])
-            for key, values in found.items()
-            if len(values) == len(CONFIRMING_SEEDS)
-        }
-    return _best_of_each_group(trials, scores, outline.maximise)
+    def order(winner: Run) -> tuple[int, float]:
+        further = _scores_of(winner, repeats, FRESH_SEEDS, scores)
+        return -len(further), criterion.sign * statistics.fmean(further or [scores[winner.key]])
+
+    return min(winners, key=order, default=None)
 
 
-def leaders(runs: Iterable[Run], criterion: str, maximise: bool) -> dict[str, Run]:
-    """The best so far of a search that is still going: finished runs if a group has any, else live ones."""
-    searched = [run for run in runs if run.role == "search" and run.metrics.get(criterion) is not None]
+def leaders(runs: Iterable[Run], criterion: Criterion) -> dict[str, Run]:
+    """The best so far of each group that is still searching: a finished trial, or else a live one."""
+    scored = [run for run in runs if run.role == "search" and criterion.of(run) != criterion.worst]
     found: dict[str, Run] = {}
-    for status in ("unfinished", "finished"):
-        scores = {run.key: run.metrics[criterion] or 0.0 for run in searched if run.status == status}
-        found |= _best_of_each_group(searched, scores, maximise)
+    for run in sorted(scored, key=lambda run: (run.status != "finished", criterion.loss(run))):
+        if run.status in ("finished", "unfinished"):
+            found.setdefault(run.group, run)
     return found
 
 
-def _best_of_each_group(runs: Iterable[Run], scores: Mapping[str, float], maximise: bool) -> dict[str, Run]:
-    sign = -1 if maximise else 1
-    winners: dict[str, Run] = {}
-    for run in runs:
-        best = winners.get(run.group)
-        if run.key in scores and (best is None or sign * scores[run.key] < sign * scores[best.key]):
-            winners[run.group] = run
-    return winners
+def _scores_of(trial: Run, repeats: Sequence[Run], seeds: Sequence[int], scores: Scores) -> list[float]:
+    return [
+        scores[run.key] for run in repeats if run.seed in seeds and run.key in scores and run.repeats(trial)
+    ]

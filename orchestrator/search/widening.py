@@ -3,14 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
 
-from bisweep.orchestrator.record.outline import Outline
-from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.search.selection import ranked
-from bisweep.search_spaces import Axis, MethodSpace, Range
-from bisweep.search_spaces.auto import is_step_size, limits
-from bisweep.search_spaces.axes import tidy
+from bisweep.orchestrator.model.criterion import Criterion
+from bisweep.orchestrator.model.run import Run
+from bisweep.search_spaces.auto import is_step_size, widest
+from bisweep.search_spaces.axes import Axis, Range, tidy
+from bisweep.search_spaces.method_space import MethodSpace
 
 #: The best trial is at an edge if it lies within this share of the range's first width.
 EDGE = 1 / 8
@@ -34,56 +34,60 @@ class Widening:
 
 
 def current_axes(axes: Mapping[str, Axis], runs: Sequence[Run]) -> dict[str, Axis]:
-    """As they stood for the last round."""
-    ends = runs[-1].ranges if runs else {}
-    return {
-        name: replace(axis, low=ends[name][0], high=ends[name][1])
-        if isinstance(axis, Range) and name in ends
-        else axis
-        for name, axis in axes.items()
-    }
+    """The axes, with each range as far as it has widened for any of these trials."""
+    widened = dict(axes)
+    for name, axis in axes.items():
+        if isinstance(axis, Range) and (ends := [end for run in runs for end in run.ranges.get(name, ())]):
+            widened[name] = replace(axis, low=min(ends), high=max(ends))
+    return widened
 
 
-def widen(space: MethodSpace, runs: Sequence[Run], outline: Outline) -> Widening:
+def widen(
+    space: MethodSpace, runs: Sequence[Run], criterion: Criterion, cost: float | None = None
+) -> Widening:
+    """The axes for the round after these trials, and where it should look first."""
     axes = current_axes(space.axes, runs)
     ranges = {name: axis for name, axis in axes.items() if isinstance(axis, Range) and axis.widen}
     if not (runs and ranges):
         return Widening(axes)
 
-    if side := _side_of_all(runs, outline):
+    if side := _side_of_all(runs, criterion.without_retraining()):
         steps = [name for name in ranges if is_step_size(space.axes[name])]
-        grown = {name: _grown(space, name, ranges[name], side, LEAP) for name in steps}
+        grown = {name: _grown(space, name, ranges[name], side * LEAP, cost) for name in steps}
         if grown := {name: axis for name, axis in grown.items() if axis != ranges[name]}:
             return Widening(
                 axes | grown, region=axes | {name: _new_part(ranges[name], grown[name]) for name in grown}
             )
 
-    best = next(iter(ranked(runs, outline)), None)
+    best = next(iter(criterion.ranked(runs)), None)
     if best is None:
         return Widening(axes)
     probes = []
     for name, axis in ranges.items():
         value, margin = best.proposal[name], _width(space, name) ** EDGE
         side = 1 if value * margin >= axis.high else -1 if value / margin <= axis.low else 0
-        if side and (wider := _grown(space, name, axis, side, GROWTH)) != axis:
+        if side and (wider := _grown(space, name, axis, side * GROWTH, cost)) != axis:
             axes[name] = wider
             beyond = Range(value, wider.high if side > 0 else wider.low, log=True)
-            probes.append(
-                [best.proposal | {name: beyond.at((index + 0.9) / PROBES)} for index in range(PROBES)]
+            # Each whole number needs a pack of its own, so only the new end is tried.
+            values = (
+                [beyond.high]
+                if isinstance(value, int)
+                else [beyond.at((step + 0.9) / PROBES) for step in range(PROBES)]
             )
-    return Widening(axes, [point for points in zip(*probes, strict=True) for point in points])
+            probes.append([best.proposal | {name: value} for value in values])
+    return Widening(axes, [point for points in zip_longest(*probes) for point in points if point])
 
 
-def _side_of_all(runs: Sequence[Run], outline: Outline) -> int:
+def _side_of_all(runs: Sequence[Run], criterion: Criterion) -> int:
     """−1 if every step size tried was too large, 1 if all were too small, and else 0."""
-    sign = -1 if outline.maximise else 1
     gains = []
     for run in runs:
-        value = run.metrics.get(outline.criterion)
+        value = run.metrics.get(criterion.name)
         if run.status == "diverged":
             gains.append(-math.inf)
         elif run.status != "failed" and value is not None:
-            gains.append(math.inf if run.start is None else sign * (run.start - value))
+            gains.append(math.inf if run.start is None else criterion.sign * (run.start - value))
     if not gains or math.inf in gains:  # a stream has no score before its first step
         return 0
     if max(gains) <= 0 and min(gains) < 0:
@@ -98,20 +102,24 @@ def _width(space: MethodSpace, name: str) -> float:
     return float(first.high / first.low)
 
 
-def _grown(space: MethodSpace, name: str, axis: Range, side: int, share: float) -> Range:
+def _grown(space: MethodSpace, name: str, axis: Range, share: float, cost: float | None) -> Range:
+    """The range, grown by this share of its first width: upwards if that is positive, else downwards."""
     first: Any = space.axes[name]
-    (least, most), width = limits(space.defaults.spec(name)), _width(space, name)
-    if side > 0:
+    (least, most), width = widest(space.defaults, name, cost or math.inf), _width(space, name)
+    is_whole = isinstance(axis.low, int)
+    if share > 0:
+        high, most = tidy(axis.high * width**share), min(first.high * width**REACH, most)
         return replace(
-            axis, high=max(axis.high, min(tidy(axis.high * width**share), first.high * width**REACH, most))
+            axis, high=max(axis.high, min(math.ceil(high), math.floor(most)) if is_whole else min(high, most))
         )
+    low, least = tidy(axis.low / width**-share), max(first.low / width**REACH, least)
     return replace(
-        axis, low=min(axis.low, max(tidy(axis.low / width**share), first.low / width**REACH, least))
+        axis, low=min(axis.low, max(math.floor(low), math.ceil(least)) if is_whole else max(low, least))
     )
 
 
 def _new_part(old: Range, new: Range) -> Range:
-    """With a little of the old one, in case this setting was not the one at fault."""
+    """The part that a range has gained, with a little of the old in case another setting was at fault."""
     if new.high > old.high:
         return replace(new, low=max(old.low, old.high / 30))
     return replace(new, high=min(old.high, old.low * 30))

@@ -1,5 +1,6 @@
 """Saves a final run's model in MLflow's format, and logs it."""
 
+import io
 import json
 import pickle
 import re
@@ -21,6 +22,7 @@ from mlflow.types import Schema, TensorSpec
 from torch import Tensor, nn
 
 from bisweep import __version__
+from bisweep.orchestrator.tracking.store import Store
 from bisweep.tasks import Predictor
 
 #: The name of a model's copy of `served_model.py`. Python imports a name once, so it has a version.
@@ -28,7 +30,7 @@ LOADER = "bisweep_served_model_1"
 
 
 def save_model(pickled: bytes, folder: Path, warnings: list[str]) -> bool:
-    """Into an empty folder. False, with a warning, for a model that cannot be saved."""
+    """Save a model into an empty folder. Returns False, with a warning, if it cannot be saved."""
     try:
         _save_predictor(pickled, folder, warnings)
     except OSError:
@@ -40,14 +42,14 @@ def save_model(pickled: bytes, folder: Path, warnings: list[str]) -> bool:
 
 
 def _save_predictor(pickled: bytes, folder: Path, warnings: list[str]) -> None:
-    """As an exported graph, which loads with torch alone; failing that, as a pickle."""
-    predictor: Predictor = pickle.loads(pickled)
+    """Save it as an exported graph, which loads with torch alone; failing that, as a pickle."""
+    predictor: Predictor = _OwnClasses(io.BytesIO(pickled)).load()
     module, example = predictor.module.eval(), predictor.example
     names = None if isinstance(example, Tensor) else list(example)
     tensors = [example] if isinstance(example, Tensor) else list(example.values())
-    arrays = tuple(each.numpy() for each in tensors)
+    arrays = tuple(tensor.numpy() for tensor in tensors)
     with torch.no_grad():
-        copies = [each.clone() for each in tensors]
+        copies = [tensor.clone() for tensor in tensors]
         outputs = module(dict(zip(names, copies, strict=True)) if names else copies[0])
     signature = _signature(names, arrays, outputs)
     needs = [f"torch=={torch.__version__.partition('+')[0]}"]
@@ -72,10 +74,13 @@ def _save_predictor(pickled: bytes, folder: Path, warnings: list[str]) -> None:
     return _add_loader(folder, names)
 
 
-def log_model(client: MlflowClient, experiment: str, run_id: str, folder: Path, registered_as: str) -> str:
-    """Returns the model's URI. Each call may be a repeat of one that was cut short."""
+def log_model(
+    client: MlflowClient, store: Store, experiment: str, run_id: str, folder: Path, registered_as: str
+) -> str:
+    """Log and register a saved model, and return its URI. A call that was cut short may be repeated."""
     begun = client.search_logged_models([experiment], f"source_run_id = '{run_id}'")
     model = begun[0] if begun else client.create_logged_model(experiment, "model", run_id)
+    store.check_location(model.artifact_location)
     client.log_model_artifacts(model.model_id, str(folder))
     if model.status != LoggedModelStatus.READY:
         client.finalize_logged_model(model.model_id, "READY")
@@ -86,7 +91,7 @@ def log_model(client: MlflowClient, experiment: str, run_id: str, folder: Path, 
 
 
 def _register(client: MlflowClient, label: str, model: LoggedModel, run_id: str) -> None:
-    """A winner is one registered model, with a version for each seed."""
+    """Add a version to the winner's registered model, which has one for each seed."""
     name = re.sub(r"[^\w.=-]+", "-", label).strip("-")[-250:]  # it must be usable in a models:/ URI
     try:
         client.create_registered_model(name)
@@ -97,8 +102,21 @@ def _register(client: MlflowClient, label: str, model: LoggedModel, run_id: str)
     client.create_model_version(name, model.artifact_location, run_id, model_id=model.model_id)
 
 
+class _OwnClasses(pickle.Unpickler):
+    """Loads a cloudpickle into classes of its own.
+
+    In the process that wrote it, cloudpickle would replace the methods of the user's classes with copies.
+    """
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if name != "_make_skeleton_class":
+            return found
+        return lambda kind, title, bases, options, _, extra: found(kind, title, bases, options, None, extra)
+
+
 class _LoadsAs(nn.Module):
-    """Its pickle loads as what this call returns."""
+    """A module whose pickle loads as what this call returns."""
 
     def __init__(self, function: Callable, *arguments: Any) -> None:
         super().__init__()
@@ -109,7 +127,7 @@ class _LoadsAs(nn.Module):
 
 
 class _Positional(nn.Module):
-    """MLflow exports only a module whose inputs are tensors."""
+    """Takes the inputs by position, since MLflow exports only a module whose inputs are tensors."""
 
     def __init__(self, module: nn.Module, names: list[str]) -> None:
         super().__init__()
@@ -133,12 +151,12 @@ def _save(
 
 
 def _signature(names: list[str] | None, arrays: tuple[np.ndarray, ...], outputs: Tensor) -> ModelSignature:
-    """Any number of rows; and, where they are whole numbers such as tokens, rows of any length."""
-    is_ragged = [each.ndim > 1 and each.dtype.kind != "f" for each in arrays]
+    """A signature for any number of rows. Rows of whole numbers, such as tokens, may have any length."""
+    is_ragged = [array.ndim > 1 and array.dtype.kind != "f" for array in arrays]
     labels: list[Any] = [*names] if names else [None]
     inputs: list[Any] = [
-        TensorSpec(each.dtype, (-1,) * each.ndim if ragged else (-1, *each.shape[1:]), name)
-        for name, each, ragged in zip(labels, arrays, is_ragged, strict=True)
+        TensorSpec(array.dtype, (-1,) * array.ndim if ragged else (-1, *array.shape[1:]), name)
+        for name, array, ragged in zip(labels, arrays, is_ragged, strict=True)
     ]
     found = (outputs.float() if outputs.dtype == torch.bfloat16 else outputs).numpy()
     shape = (-1,) * found.ndim if any(is_ragged) else (-1, *found.shape[1:])

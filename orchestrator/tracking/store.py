@@ -1,30 +1,26 @@
-"""Where a sweep's MLflow runs are."""
+"""Where a sweep's MLflow runs are. A server is contacted only if this user has named it."""
 
 import logging
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 from bisweep.environment import environment
 from bisweep.errors import UsageError
-from bisweep.files import replacing
-from bisweep.orchestrator.record.manifest import Manifest
-from bisweep.tasks import DataError
-from bisweep.tasks.cache import cached
+from bisweep.orchestrator.model.spec import SweepSpec
+from bisweep.orchestrator.store.databases import TRACKING_DATABASE
+from bisweep.orchestrator.store.secrets import is_database, public_uri, redacted
+from bisweep.orchestrator.tracking import database
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run as TrackedRun
 
-DATABASE = "mlflow.db"
 ARTIFACTS = "artifacts"
 QUIET_MLFLOW = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -33,51 +29,29 @@ QUIET_MLFLOW = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     # A request that MLflow repeats by itself can create a run twice. The tracker retries, having looked.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_ENABLE_ASYNC_LOGGING": "false",  # selection reads what was just written
 }
-#: MLflow keeps its connections for good. They would lead to a file that has since been replaced, and Windows
-#: neither renames nor removes a file that is open.
-_NO_POOL = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
-_ARTIFACT_COLUMNS = [
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-]
 
 
 def quiet_mlflow() -> AbstractContextManager[None]:
     return environment(QUIET_MLFLOW)
 
 
-def runs_of(client: "MlflowClient", experiment: str, wanted: str = "") -> Iterator["TrackedRun"]:
-    """The experiment's runs that are bisweep's, oldest first. MLflow gives them a page at a time."""
-    token = None
-    while True:
-        page = client.search_runs([experiment], wanted, order_by=["start_time"], page_token=token)
-        yield from (run for run in page if "bisweep.key" in run.data.tags)
-        if not (token := page.token):
-            return
-
-
 def metric_name(name: str) -> str:
-    """MLflow refuses a whole batch over one name such as `acc@1`."""
+    """A name that MLflow accepts. It refuses a whole batch over one such as `acc@1`."""
     return re.sub(r"[^\w -]", "_", name)[:250]
 
 
-def chosen_uri(given: str | None) -> str | None:
+def named_uri(given: str | None) -> str | None:
+    """The store that this user names, by an option or in the environment."""
     uri = given or os.environ.get("MLFLOW_TRACKING_URI") or None
     if uri and uri.startswith("sqlite:///") and "?" not in uri:
         return f"sqlite:///{Path(uri.removeprefix('sqlite:///')).resolve()}"
     return uri
 
 
-def without_password(text: str) -> str:
-    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1@", text)
-
-
 def check_sqlite() -> None:
-    """For a folder's own store, which MLflow would refuse only once the sweep is under way."""
+    """Refuse a SQLite that MLflow would refuse only once the sweep is under way."""
     if sqlite3.sqlite_version_info < (3, 31):
         raise UsageError(
             f"MLflow needs SQLite 3.31 or newer, and this Python has {sqlite3.sqlite_version}, as on RHEL 8. "
@@ -86,12 +60,18 @@ def check_sqlite() -> None:
 
 
 def check_answers(uri: str) -> None:
-    from mlflow import MlflowClient
+    """Refuse a store that cannot be used, or that using would migrate."""
+    from mlflow import MlflowClient, __version__
 
     try:
+        if is_database(uri) and database.is_of_another_mlflow(uri):
+            raise UsageError(
+                f"it is from another version of MLflow than {__version__}, and migrating it would lock older "
+                "clients out. Install the version that made it, or have its owner run `mlflow db upgrade`."
+            )
         MlflowClient(uri).search_experiments(max_results=1)
     except Exception as error:
-        raise UsageError(without_password(f"cannot use the MLflow store at {uri}: {error}")) from None
+        raise UsageError(redacted(f"cannot use the MLflow store at {uri}: {error}", uri)) from None
 
 
 def is_outage(error: Exception) -> bool:
@@ -108,39 +88,45 @@ def is_outage(error: Exception) -> bool:
     return isinstance(error, OSError | OperationalError)
 
 
-def _empty_database() -> bytes:
-    """Made apart, since MLflow cannot open a database whose creation was cut short."""
-    from mlflow import MlflowClient
-
-    with environment(_NO_POOL), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        MlflowClient(f"sqlite:///{quote(folder)}/{DATABASE}").search_experiments(max_results=1)
-        return (Path(folder) / DATABASE).read_bytes()
-
-
 @dataclass(frozen=True)
 class Store:
     folder: Path
-    manifest: Manifest
-    #: With its password, if it has one; by default, the manifest's.
-    given_uri: str | None = None
+    spec: SweepSpec
+    #: What `named_uri` gives, with its password if it has one.
+    named: str | None = None
+    file_name: str = TRACKING_DATABASE
 
     @property
     def is_local(self) -> bool:
-        return self.manifest.tracking_uri is None
+        return self.spec.tracking_uri is None
+
+    @property
+    def file(self) -> Path:
+        return self.folder / self.file_name
 
     @property
     def uri(self) -> str:
-        return (
-            self.given_uri or self.manifest.tracking_uri or f"sqlite:///{quote(str(self.folder / DATABASE))}"
-        )
+        """What a client connects to. A folder may be anyone's, so its own word for a server is not enough."""
+        if self.is_local:
+            return database.sqlite_uri(self.file)
+        if not self.named or public_uri(self.named) != self.spec.tracking_uri:
+            raise UsageError(
+                "only a store that you name is contacted, with --tracking-uri or MLFLOW_TRACKING_URI"
+            )
+        return self.named
 
     @property
     def shown(self) -> str:
-        return without_password(self.uri)
+        return self.spec.tracking_uri or self.uri
+
+    def explain(self, error: Exception) -> str:
+        """The first line of an error, with no secret in it."""
+        text = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+        return (redacted(text, self.named) if self.named else text).splitlines()[0]
 
     def model_folder(self, uri: str) -> Path:
         """Where a database in or beside the folder has MLflow keep a logged model's files."""
-        return self.folder / ARTIFACTS / "models" / uri.rpartition("/")[2] / "artifacts"
+        return self.folder / ARTIFACTS / "models" / Path(uri).name / "artifacts"
 
     def open(self) -> tuple["MlflowClient", str]:
         """A client, and the id of the sweep's experiment, which is created if need be."""
@@ -149,56 +135,58 @@ class Store:
         logging.getLogger("alembic").setLevel(logging.ERROR)
         # It would print a traceback for each error, such as a full disk, that it also raises.
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
-        if self.is_local and not (self.folder / DATABASE).exists():
-            self._create_database()
-        with environment(_NO_POOL if self.is_local else {}):
-            client = MlflowClient(self.uri, registry_uri=self.uri)
+        uri = self.uri
+        if self.is_local and not self.file.exists():
+            database.create(self.file)
+        elif is_database(uri) and database.is_of_another_mlflow(uri):
+            raise UsageError("it is from another version of MLflow, and opening it would migrate it")
+        with environment(database.NO_POOL if self.is_local else {}):
+            client = MlflowClient(uri, registry_uri=uri)
             if self.is_local:
                 client.search_registered_models(max_results=1)  # the registry connects at its first use
-        # A server has an artifact store of its own. With a bare database, MLflow would use ./mlruns.
-        served = self.uri.startswith(("http://", "https://", "databricks"))
-        artifacts = None if served else (self.folder / ARTIFACTS).as_uri()
-        experiment = client.get_experiment_by_name(self.manifest.experiment)
+        # Any other store has a place for artifacts. With a bare database, MLflow would use ./mlruns.
+        is_bare = is_database(uri) or uri.startswith("file:") or not re.match(r"\w+://|databricks|arn:", uri)
+        artifacts = (self.folder / ARTIFACTS).as_uri() if is_bare else None
+        experiment = client.get_experiment_by_name(self.spec.experiment)
         if experiment is None:
-            tags = {"bisweep.sweep": self.manifest.id, "mlflow.experimentKind": "custom_model_development"}
-            return client, client.create_experiment(self.manifest.experiment, artifacts, tags)
+            tags = {"bisweep.sweep": self.spec.id, "mlflow.experimentKind": "custom_model_development"}
+            return client, client.create_experiment(self.spec.experiment, artifacts, tags)
         if experiment.lifecycle_stage != "active":
             client.restore_experiment(experiment.experiment_id)
-        if self.is_local and artifacts and experiment.artifact_location != artifacts:
-            self._relocate(experiment.artifact_location, artifacts)
+        if self.is_local and artifacts and experiment.artifact_location != artifacts:  # the folder has moved
+            database.relocate(self.file, experiment.artifact_location, artifacts)
         return client, experiment.experiment_id
 
+    def runs(self, client: "MlflowClient", experiment: str, wanted: str = "") -> list["TrackedRun"]:
+        """The experiment's runs that are bisweep's, oldest first. MLflow gives them a page at a time."""
+        found, token = list["TrackedRun"](), None
+        while True:
+            page = client.search_runs([experiment], wanted, order_by=["start_time"], page_token=token)
+            found += (run for run in page if "bisweep.key" in run.data.tags)
+            if not (token := page.token):
+                break
+        for run in found:
+            self.check_location(run.info.artifact_uri)
+        return found
+
+    def check_location(self, artifacts: str) -> None:
+        """Refuse a place for artifacts, named by the folder's own store, that is not within the folder."""
+        inside = re.escape((self.folder / ARTIFACTS).as_uri()) + r"(/[\w-]+)+"
+        if self.is_local and not re.fullmatch(inside, artifacts):
+            raise UsageError(
+                f"{TRACKING_DATABASE} sends artifacts out of the folder; move it away to have it rebuilt"
+            )
+
     def check_writable(self) -> None:
-        """Someone else's store may answer questions, and yet refuse every run."""
+        """Refuse someone else's store that answers questions, and yet would refuse every run."""
         if self.is_local:
             return
         try:
             client, experiment = self.open()
-            client.set_experiment_tag(experiment, "bisweep.sweep", self.manifest.id)
+            client.set_experiment_tag(experiment, "bisweep.sweep", self.spec.id)
         except Exception as error:
-            problem = f"cannot write the experiment {self.manifest.experiment!r} to {self.shown}: {error}"
             raise UsageError(
-                f"{without_password(problem)}\nCheck the account's rights, and that the store allows "
-                "this --name (Databricks wants a path, such as /Users/you/sweep)."
+                f"cannot write the experiment {self.spec.experiment!r} to {self.shown}: "
+                f"{self.explain(error)}\nCheck the account's rights, and that the store allows this --name "
+                "(Databricks wants a path, such as /Users/you/sweep)."
             ) from None
-
-    def _create_database(self) -> None:
-        """MLflow's migrations take seconds, so their result is kept with the data."""
-        from mlflow import __version__
-
-        try:
-            empty = cached(f"empty-mlflow-{__version__}", _empty_database)
-        except DataError:  # a sweep needs no right to write there
-            empty = _empty_database()
-        with replacing(self.folder / DATABASE) as partial:
-            partial.write_bytes(empty)
-
-    def _relocate(self, old: str, new: str) -> None:
-        """The folder has moved. MLflow stores absolute paths, and has no call to change them."""
-        with closing(sqlite3.connect(self.folder / DATABASE, timeout=60)) as database, database:
-            for table, column in _ARTIFACT_COLUMNS:
-                database.execute(
-                    f"UPDATE {table} SET {column} = ?2 || substr({column}, length(?1) + 1) "
-                    f"WHERE instr({column}, ?1) = 1",
-                    (old, new),
-                )

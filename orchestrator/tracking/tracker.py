@@ -8,11 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
 from bisweep.errors import SweepStopped
-from bisweep.orchestrator.record.ledger import Ledger
+from bisweep.orchestrator.store.ledger import Ledger
 from bisweep.orchestrator.tracking.store import Store, is_outage
 
 if TYPE_CHECKING:
-    from bisweep.orchestrator.tracking.sync import Mirror
+    from bisweep.orchestrator.tracking.mirror import Mirror
 
 Answer = TypeVar("Answer")
 
@@ -42,36 +42,41 @@ class Tracker:
         self._to_import: list[str] = []
         self.warnings: list[str] = []
 
-    def start(self) -> None:
-        """MLflow and Tune are imported, and the database opened, while Ray starts."""
+    def start(self) -> Callable[[], object]:
+        """Import MLflow and Tune, and open the database, in the background while Ray starts.
+
+        Returns a function that waits for that. Call it before importing Tune, since two threads must not
+        import pandas at once.
+        """
         self._thread.start()
+        return self._opened.wait
 
     def expect_models(self) -> None:
-        """torch's exporter then loads while the workers start. It takes seconds."""
+        """Have torch's exporter load while the workers start. It takes seconds."""
         self._to_import.append("torch.export._trace")
 
-    def wait_until_open(self) -> None:
-        """Call it before importing Tune: two threads must not import pandas at once."""
-        self._opened.wait()
-
     def delay(self) -> str | None:
-        """For the progress line: why MLflow may hold the sweep up."""
+        """Why MLflow may hold the sweep up, for the progress line."""
         if self.trouble:
             how = "is not answering" if self._is_away else f"takes no runs ({self.trouble})"
             return f"MLflow {how}; results are kept for it"
         backlog = mirror.backlog() if (mirror := self._mirror) else 0
         return f"{backlog} runs still to store in MLflow" if backlog >= NOTABLE_BACKLOG else None
 
-    def scores(self, criterion: str) -> dict[str, float]:
+    def seconds_to_store(self, more_runs: float) -> float:
+        """How long MLflow will take over the runs that it lacks, and so many more, at its pace so far."""
+        return (mirror.backlog() + more_runs) * mirror.seconds_per_run() if (mirror := self._mirror) else 0.0
+
+    def scores(self) -> dict[str, float]:
         """The criterion of each finished run that selection looks at, by key."""
-        return self._insist(lambda mirror: mirror.scores(criterion))
+        return self._insist(lambda mirror: mirror.scores())
 
     def flush(self) -> dict[str, str]:
         """Wait until MLflow has everything; returns the models' URIs by run key."""
         return self._insist(lambda mirror: mirror.models())
 
     def close(self) -> None:
-        """One last try, after which no run is left RUNNING."""
+        """Make one last try, after which no run is left RUNNING."""
         self._closing.set()
         if self._thread.is_alive():
             self._thread.join()
@@ -104,7 +109,7 @@ class Tracker:
         with self._lock:
             try:
                 # Imported here, so that nothing waits for MLflow to load.
-                from bisweep.orchestrator.tracking.sync import Mirror
+                from bisweep.orchestrator.tracking.mirror import Mirror
 
                 self._mirror = self._mirror or Mirror(self._store, self._ledger, self.warnings)
                 self._mirror.catch_up(everything)
@@ -113,5 +118,5 @@ class Tracker:
             except Exception as error:
                 self._is_away = is_outage(error)
                 # A request that failed may still have taken effect, so look afresh next time.
-                self._mirror, self.trouble = None, f"{type(error).__name__}: {error}".splitlines()[0]
+                self._mirror, self.trouble = None, self._store.explain(error)
                 return None

@@ -5,13 +5,19 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from bisweep.methods import UsageError
-from bisweep.orchestrator.record.databases import damage
-from bisweep.orchestrator.record.manifest import MANIFEST, read_manifest
-from bisweep.orchestrator.record.outline import Outline
-from bisweep.orchestrator.tracking.store import DATABASE, QUIET_MLFLOW, Store, check_answers
+from bisweep.errors import UsageError
+from bisweep.log import note
+from bisweep.orchestrator.model.spec import SweepSpec
+from bisweep.orchestrator.store.databases import damage
+from bisweep.orchestrator.store.folder import SPEC, read_spec, sweep_folders
+from bisweep.orchestrator.store.secrets import is_database
+from bisweep.orchestrator.tracking import database
+from bisweep.orchestrator.tracking.store import QUIET_MLFLOW, Store, check_answers, named_uri
+from bisweep.search_spaces.space import blaming
 from bisweep.tasks.display import bare
 
 HOST = "127.0.0.1"
@@ -19,40 +25,46 @@ DEFAULT_PORT = 5000
 VIEW = "bisweep"
 
 
-def serve(folder: Path | None, port: int | None) -> None:
-    """Becomes the server, unless the sweep was tracked by one already."""
+def serve(
+    folder: Path | None, port: int | None, tracking_uri: str | None, announce: Callable[[str], None]
+) -> None:
+    """Serve the sweep's runs until interrupted, unless a server has tracked them already."""
     os.environ.update(QUIET_MLFLOW, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
     folder = (folder or _latest_sweep()).expanduser().resolve()
-    if not (folder / MANIFEST).exists() and (inside := sorted(folder.glob(f"*/{MANIFEST}"))):  # a comparison
-        if len(inside) > 1:
-            raise UsageError(f"{folder} holds several sweeps; name one, such as {inside[0].parent}")
-        folder = inside[0].parent
-    store = Store(folder, read_manifest(folder))
-    if store.uri.startswith(("http://", "https://")):
-        print(f"This sweep is the experiment {store.manifest.experiment!r} on the server {store.shown}")
+    folder, *others = sweep_folders(folder).values()
+    if others:
+        raise UsageError(f"{folder.parent} holds several sweeps; name one, such as {folder}")
+    store = Store(folder, read_spec(folder), named_uri(tracking_uri))
+    if not is_database(store.shown) and "://" in store.shown:
+        announce(f"This sweep is the experiment {store.spec.experiment!r} on the server {store.shown}")
         return
     if not store.is_local:
-        check_answers(store.uri)
-    elif fault := damage(folder / DATABASE, "experiments"):
-        raise UsageError(f"cannot read {folder / DATABASE}: {fault}. The sweep's own command rebuilds it.")
+        with blaming(f"this sweep's runs are at {store.shown}"):
+            check_answers(store.uri)
+    elif fault := damage(store.file, "experiments"):
+        raise UsageError(f"cannot read {store.file}: {fault}. The sweep's own command rebuilds it.")
+    elif database.is_of_another_mlflow(store.uri):
+        store = _migrated_copy(store)
     port = _free_port(port)
     client, experiment = store.open()
     # Where the UI's own Share button keeps a view.
-    client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{VIEW}", _view(store.manifest.outline))
+    client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{VIEW}", _view(store.spec))
     page = f"#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
-    print(f"Serving http://{HOST}:{port}/{page} (Ctrl-C stops it)", flush=True)
-    server = [
-        "server",
-        "--backend-store-uri",
-        store.uri,
-        "--host",
-        HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    announce(f"Serving http://{HOST}:{port}/{page} (Ctrl-C stops it)")
+    os.environ["MLFLOW_BACKEND_STORE_URI"] = store.uri  # as an argument, every user could read its password
+    server = ["server", "--host", HOST, "--port", str(port), "--workers", "1"]
     _become([sys.executable, "-m", "mlflow", *server, "--uvicorn-opts", "--log-level warning"])
+
+
+def _migrated_copy(store: Store) -> Store:
+    """A copy of the folder's store for this MLflow, so that the version which made it can still open it."""
+    copy = store.file.with_name("mlflow-ui.db")
+    if not database.copy_migrated(store.file, copy):
+        raise UsageError(
+            f"{store.file} is from a newer MLflow. Upgrade yours, or repeat the sweep's command."
+        )
+    note(f"{store.file.name} is from an older MLflow, so this shows a copy, which the next `ui` replaces")
+    return replace(store, file_name=copy.name)
 
 
 def _become(command: list[str]) -> None:
@@ -61,11 +73,11 @@ def _become(command: list[str]) -> None:
     os.execv(command[0], command)
 
 
-def _view(outline: Outline) -> str:
-    """Runs grouped by method, and by role too, so that no average mixes winners with trials or controls."""
+def _view(spec: SweepSpec) -> str:
+    """A view of the runs by method and role, so that no average mixes winners with trials or controls."""
     keys = [{"mode": "tag", "groupByData": f"bisweep.{tag}"} for tag in ("group", "role")]
-    score = next(iter(outline.display.scores), bare(outline.criterion))
-    metrics = [f"metrics.`{name}`" for name in (outline.criterion, f"test_{score}")]
+    score = next(iter(spec.display.scores), bare(spec.criterion.name))
+    metrics = [f"metrics.`{name}`" for name in (spec.criterion.name, f"test_{score}")]
     name, winner = "attributes.`Run Name`", "tags.`bisweep.winner`"
     columns = [*metrics, "tags.`bisweep.status`", winner, "attributes.`Models`"]
     return json.dumps(
@@ -82,9 +94,7 @@ def _view(outline: Outline) -> str:
 
 def _latest_sweep() -> Path:
     found = [
-        path
-        for pattern in (MANIFEST, f"sweeps/*/{MANIFEST}", f"sweeps/*/*/{MANIFEST}")
-        for path in Path().glob(pattern)
+        path for pattern in (SPEC, f"sweeps/*/{SPEC}", f"sweeps/*/*/{SPEC}") for path in Path().glob(pattern)
     ]
     if not found:
         raise UsageError("there is no sweep here or under sweeps/; name its folder")

@@ -1,24 +1,28 @@
 """Trains one pack up to a share of its budget. The one loop behind `run`, `sweep` and `trainable`."""
 
 import pickle
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import cloudpickle
 import torch
 
-from bisweep.methods import Meter, Settings, UsageError
-from bisweep.orchestrator.planning.budget import Budget
-from bisweep.orchestrator.record.learned import MODEL, VARIABLES, serialised
-from bisweep.orchestrator.record.trial import CurvePoint, Run, Update, finite
-from bisweep.orchestrator.training.checkpoints import Checkpoints
-from bisweep.tasks import Learner, Pack, Scores, Task
+from bisweep.errors import UsageError
+from bisweep.log import logger
+from bisweep.methods import Method, Settings
+from bisweep.methods.core.meter import Meter
+from bisweep.orchestrator.model.budget import Budget, Spending
+from bisweep.orchestrator.model.criterion import retrained_name
+from bisweep.orchestrator.model.run import CurvePoint, Run, Update
+from bisweep.orchestrator.store.learned import MODEL, VARIABLES, serialised
+from bisweep.orchestrator.training.scores import Figures, as_retrained, by_config, validation_scores
+from bisweep.orchestrator.training.setup import Setup
+from bisweep.tasks import Learner, Pack, Retraining
+from bisweep.watchdog import STEP, Watchdog
 
 HEARTBEAT_SECONDS = 2.0
-CPU = torch.device("cpu")
 
 
 @dataclass
@@ -27,7 +31,7 @@ class Clock:
 
     steps: int = 0
     seconds: float = 0.0
-    #: The rows touched by the dearest step so far. No step starts that might overrun a cost budget.
+    #: The rows touched by the dearest step so far. No step starts that might overrun the budget.
     dearest_step: int = 0
 
 
@@ -39,48 +43,41 @@ class _Member:
     method: Settings
     curve: list[CurvePoint] = field(default_factory=list)
     points_sent: int = 0
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What all jobs of a sweep share. It reaches each worker once, which fills in its own device."""
-
-    task: Task
-    #: The class behind each name that a run's `method` may hold.
-    kinds: Mapping[str, type[Settings]]
-    budget: Budget
-    device: torch.device = CPU
-    checkpoints: Checkpoints | None = None
-    checkpoint_seconds: float = 60.0
-    #: How often a run that does not see test is scored, if not as the task has it.
-    trial_points: int | None = None
-    data_checksum: str = ""
-    #: Brings the driver's data files to a worker's node.
-    receive_data: Callable[[], None] | None = None
-    #: Variables that a worker must set or remove, and folders that it must add to its import path.
-    environment: Mapping[str, str | None] = field(default_factory=dict)
-    import_folders: Sequence[str] = ()
+    #: The scores of θ retrained on its v, at a rung or at the end.
+    retrained: Figures = field(default_factory=dict)
 
 
 class Training:
-    def __init__(self, setup: Setup, runs: Sequence[Run], saved: Sequence[dict[str, Any]] = ()) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        runs: Sequence[Run],
+        saved: Sequence[dict[str, Any]] = (),
+        recipe: Retraining | None = None,
+        watchdog: Watchdog | None = None,
+    ) -> None:
         """`saved` holds a checkpoint for each run, all from one step, or nothing."""
         self.setup = setup
         self.task = setup.task
         self.members = [_Member(run, setup.kinds[run.method].create(run.settings)) for run in runs]
-        self.final = runs[0].sees_test
+        self.sees_test, self.is_showcase = runs[0].sees_test, runs[0].is_showcase
+        self.recipe = (
+            recipe if runs[0].role != "control" and isinstance(self.members[0].method, Method) else None
+        )
         self.learner = self._new_learner()
         self.budget = Budget(self.learner.length) if self.learner.length else setup.budget
         self.clock = Clock()
         if saved:
-            self._restore([each["learner"] for each in saved], Meter(**saved[0]["meter"]))
+            self._restore([checkpoint["learner"] for checkpoint in saved], Meter(**saved[0]["meter"]))
             self.clock = Clock(**saved[0]["clock"])
-            for member, each in zip(self.members, saved, strict=True):
-                member.curve = each["curve"]
-        self._saved_at = time.monotonic()
+            for member, checkpoint in zip(self.members, saved, strict=True):
+                member.curve = checkpoint["curve"]
+        self._saved_at, self._rows_before_step = time.monotonic(), 0
+        self.watchdog = watchdog or Watchdog()
+        self.watchdog.step_cost, self.watchdog.dearest_step = self._step_cost, self.budget.dearest_step
 
     def train(self, until: float = 1.0) -> Iterator[list[Update]]:
-        """Yields news at each point of the curves, and every few seconds between them."""
+        """Train to this share of the budget. Yields news at each point of the curves, and between them."""
         limit = self.budget.share(until)
         if self.clock.steps == 0 and self.learner.length is None:
             yield self._score()
@@ -91,11 +88,10 @@ class Training:
                 if time.monotonic() - self._saved_at >= self.setup.checkpoint_seconds:
                     self._save()
                 yield news + [self._update(member) for member in self.members]
-        if until < 1:
-            self._save()
-            yield [replace(self._update(member), at_rung=True) for member in self.members]
-        elif self.members:
-            yield self._finish()
+        if self.members:
+            if until < 1:
+                self._save()
+            yield self._conclude(at_rung=until < 1)
 
     def is_spent(self) -> bool:
         return not self._may_step(self.budget.amount)
@@ -108,55 +104,70 @@ class Training:
     def _marks(self, limit: float) -> list[float]:
         if self.learner.length:
             return list(range(1, self.learner.length + 1))
-        usual = self.task.curve_points
-        early, even = (self.task.early_points, usual) if self.final else (0, self.setup.trial_points or usual)
-        marks = self.budget.marks(early, even)
+        if self.is_showcase:
+            marks = self.budget.marks(self.task.curve_points, self.task.early_points)
+        else:
+            marks = self.budget.marks(self.setup.trial_points or self.task.curve_points)
         return [*(mark for mark in marks if mark < limit), limit]
 
-    def _spent(self, extra_rows: int = 0) -> float:
-        return (self.learner.meter.total + extra_rows) / self.learner.rows_per_pass
-
-    def _progress(self) -> float:
-        return min(
-            (self.clock.steps if self.budget.unit == "steps" else self._spent()) / self.budget.amount, 1.0
+    def _spent(self, steps_ahead: int = 0) -> Spending:
+        """What has been spent, or would be after so many more steps."""
+        clock, learner = self.clock, self.learner
+        return Spending(
+            clock.steps + steps_ahead,
+            (learner.meter.total + steps_ahead * clock.dearest_step) / learner.rows_per_pass,
+            clock.seconds * (1 + steps_ahead / (clock.steps or 1)),
         )
 
+    def _step_cost(self) -> float:
+        return (self.learner.meter.total - self._rows_before_step) / self.learner.rows_per_pass
+
+    def _progress(self) -> float:
+        return min(self.budget.measure(self._spent()) / self.budget.amount, 1.0)
+
     def _may_step(self, mark: float) -> bool:
-        if self.budget.unit == "steps":
-            return self.clock.steps < mark
-        return self.clock.steps == 0 or self._spent(self.clock.dearest_step) <= mark
+        return self.clock.steps == 0 or self.budget.measure(self._spent(steps_ahead=1)) <= mark
 
     def _advance(self, mark: float) -> None:
         """Step until the mark, or until a heartbeat is due."""
-        started = time.perf_counter()
+        clock, meter, seconds_before = self.clock, self.learner.meter, self.clock.seconds
         patience = min(HEARTBEAT_SECONDS, self.setup.checkpoint_seconds)
+        started = time.perf_counter()
         while True:
-            before = self.learner.meter.total
+            self._rows_before_step = meter.total
+            self.watchdog.begin(STEP)
             self.learner.progress = self._progress()
             self.learner.advance()
-            self.clock.steps += 1
-            self.clock.dearest_step = max(self.clock.dearest_step, self.learner.meter.total - before)
-            if self.budget.unit == "passes" and not self.clock.dearest_step:
-                raise UsageError("the method calls no oracle, so it cannot be budgeted by cost")
-            if not self._may_step(mark) or time.perf_counter() - started > patience:
+            elapsed = time.perf_counter() - started
+            clock.steps, clock.seconds = clock.steps + 1, seconds_before + elapsed / len(self.members)
+            clock.dearest_step = max(clock.dearest_step, meter.total - self._rows_before_step)
+            if elapsed > patience or not self._may_step(mark):
                 break
         if self.setup.device.type == "cuda":
             torch.cuda.synchronize()
-        self.clock.seconds += (time.perf_counter() - started) / len(self.members)
+            clock.seconds = seconds_before + (time.perf_counter() - started) / len(self.members)
+        self._check_cost()
+
+    def _check_cost(self) -> None:
+        if not self.budget.passes:
+            return
+        if not self.clock.dearest_step:
+            raise UsageError("the method calls no oracle, so it cannot be budgeted by cost")
+        if (cost := self.clock.dearest_step / self.learner.rows_per_pass) > self.budget.dearest_step:
+            raise UsageError(f"one step costs {cost:.3g} passes, and the whole budget is {self.budget}")
 
     def _score(self) -> list[Update]:
-        """Add a point to each curve, and return the last news of the rows that diverged."""
-        if self.final and self.task.is_stream:
+        """Add a point to each curve, and return the last news of the members that diverged."""
+        self.watchdog.begin("scoring")
+        if self.sees_test and self.task.is_stream:
             scores = {f"test_{name}": score for name, score in self.task.test(self.learner).items()}
         else:
-            scores = self.task.validate(self.learner)
-            if self.task.criterion not in scores:
-                raise UsageError(
-                    f"{self.task.name}'s validate() gives no {self.task.criterion!r}, its criterion"
-                )
-        spent = {"oracle_cost": self._spent()} | ({"seconds": self.clock.seconds} if self.final else {})
+            scores = validation_scores(self.task, self.learner)
+        spent = {"oracle_cost": self._spent().passes}
+        if self.sees_test or self.budget.is_timed:
+            spent["seconds"] = self.clock.seconds
         diverged = self.learner.diverged().tolist()
-        for index, figures in enumerate(_by_row(self.learner.diagnostics() | scores, len(self.members))):
+        for index, figures in enumerate(by_config(self.learner.diagnostics() | scores, len(self.members))):
             self.members[index].curve.append((self.clock.steps, figures | spent))
             diverged[index] |= figures.get(self.task.criterion, 0.0) is None
 
@@ -174,51 +185,80 @@ class Training:
             self.learner = self._new_learner()
             self._restore(saved, meter)
 
-    def _finish(self) -> list[Update]:
+    def _conclude(self, at_rung: bool) -> list[Update]:
+        """Retrain θ if the runs are scored that way, and give each member's news at a rung or at its end."""
+        retrained = self._retrain() if self.recipe else None
         reason = "ran to its end" if self.learner.length else f"spent its budget of {self.budget}"
-        news = [
-            self._update(member, status="finished", stop_reason=reason, progress=1.0)
-            for member in self.members
-        ]
-        for index, update in enumerate(news if self.final else ()):
-            update.changes |= {"test": self._test(index), "details": self.task.details(self.learner, index)}
-            if self.members[index].run.role == "final" and self.setup.checkpoints:
-                for kind, contents in self._outputs(index):
-                    self.setup.checkpoints.write_output(update.key, kind, contents)
-                    update.outputs.append(kind)
+        news = []
+        for index, member in enumerate(self.members):
+            if member.retrained.get(retrained_name(self.task.criterion), 0.0) is None:
+                news.append(
+                    self._update(member, status="diverged", stop_reason="θ diverges when retrained on its v")
+                )
+            elif at_rung:
+                news.append(replace(self._update(member), at_rung=True))
+            else:
+                outcome = self._outcome_on_test(index, retrained) if self.sees_test else {}
+                news.append(
+                    self._update(member, status="finished", stop_reason=reason, progress=1.0, **outcome)
+                )
         return news
 
-    def _outputs(self, index: int) -> Iterator[tuple[str, bytes]]:
-        yield VARIABLES, serialised(self.learner.learned(index))
-        try:
-            predictor = self.task.predictor(self.learner, index)
-            pickled = predictor and cloudpickle.dumps(predictor, pickle.HIGHEST_PROTOCOL)
-        except Exception as error:  # the test scores must not be lost with it
-            print(
-                f"warning: a winner's model could not be saved: {type(error).__name__}: {error}",
-                file=sys.stderr,
-            )
-        else:
-            yield from [(MODEL, pickled)] if pickled else []
+    def _retrain(self) -> Learner:
+        assert self.recipe
+        self.watchdog.begin("retraining")
+        retrained = self.task.retrained(self.learner, self.recipe)
+        scores = as_retrained(self.task, validation_scores(self.task, retrained))
+        for member, figures in zip(self.members, by_config(scores, len(self.members)), strict=True):
+            member.retrained = figures
+        return retrained
 
-    def _test(self, index: int) -> dict[str, float | None]:
-        if not self.task.is_stream:
-            return _by_row(self.task.test(self.learner), len(self.members))[index]
-        last = self.members[index].curve[-1][1]
-        return {name.removeprefix("test_"): value for name, value in last.items() if name.startswith("test_")}
+    def _outcome_on_test(self, index: int, retrained: Learner | None) -> dict[str, Any]:
+        self.watchdog.begin("scoring on test")
+        member = self.members[index]
+        if self.task.is_stream:
+            last = member.curve[-1][1]
+            test = {
+                name.removeprefix("test_"): value for name, value in last.items() if name.startswith("test_")
+            }
+        else:
+            scores = self.task.test(self.learner)
+            scores = scores | (as_retrained(self.task, self.task.test(retrained)) if retrained else {})
+            test = by_config(scores, len(self.members))[index]
+        if not self.is_showcase:
+            return {"test": test}
+        outputs = {}
+        if member.run.role == "final" and self.setup.checkpoints:
+            outputs = self._outputs(index, retrained)
+            for kind, contents in outputs.items():
+                self.setup.checkpoints.write_output(member.run.key, kind, contents)
+        return {"test": test, "details": self.task.details(self.learner, index), "outputs": list(outputs)}
+
+    def _outputs(self, index: int, retrained: Learner | None) -> dict[str, bytes]:
+        learned = self.learner.learned(index)
+        if retrained:
+            learned["retrained_theta"] = retrained.learned(index)["theta"]
+        outputs = {VARIABLES: serialised(learned)}
+        try:
+            if predictor := self.task.predictor(self.learner, index):
+                outputs[MODEL] = cloudpickle.dumps(predictor, pickle.HIGHEST_PROTOCOL)
+        except Exception as error:  # the test scores must not be lost with it
+            logger.warning("a winner's model could not be saved: %s: %s", type(error).__name__, error)
+        return outputs
 
     def _update(self, member: _Member, **changes: Any) -> Update:
         now = {
             "steps": self.clock.steps,
             "seconds": self.clock.seconds,
             "progress": self._progress(),
-            "metrics": member.curve[-1][1] if member.curve else {},
+            "metrics": (member.curve[-1][1] if member.curve else {}) | member.retrained,
             "oracle_calls": asdict(self.learner.meter),
         }
         points, member.points_sent = member.curve[member.points_sent :], len(member.curve)
         return Update(member.run.key, now | changes, points)
 
     def _save(self) -> None:
+        self.watchdog.begin("checkpoint")
         if self.setup.checkpoints:
             for index, member in enumerate(self.members):
                 self.setup.checkpoints.write(member.run.key, self.clock.steps, self.snapshot(index))
@@ -226,13 +266,8 @@ class Training:
 
     def _new_learner(self) -> Learner:
         run, methods = self.members[0].run, [member.method for member in self.members]
-        return self.task.learner(Pack(methods, run.seed, self.setup.device, self.final, run.frozen_v))
+        return self.task.learner(Pack(methods, run.seed, self.setup.device, self.sees_test, run.frozen_v))
 
     def _restore(self, saved: list[dict[str, Any]], meter: Meter) -> None:
         self.learner.load(saved)
         vars(self.learner.meter).update(asdict(meter))  # in place: the problem holds this meter
-
-
-def _by_row(scores: Scores, rows: int) -> list[dict[str, float | None]]:
-    columns = {name: score.detach().reshape(-1).tolist() for name, score in scores.items()}
-    return [{name: finite(column[row]) for name, column in columns.items()} for row in range(rows)]

@@ -3,11 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bisweep.methods import Settings
-from bisweep.orchestrator.record.trial import Run
+from bisweep.orchestrator.model.budget import Budget
+from bisweep.orchestrator.model.run import Run
 from bisweep.orchestrator.training.jobs import Job
+from bisweep.orchestrator.training.references import is_reference
 from bisweep.tasks import Task
 
 #: Room for the allocator's fragmentation and the CUDA context.
@@ -33,7 +35,7 @@ class Placement:
     is_fixed: bool = False
 
     def gpu_share(self, least: float, packs: int) -> float:
-        """For a pack that needs `least` of a GPU, while `packs` run or wait.
+        """The share for a pack that needs `least` of a GPU, while `packs` run or wait.
 
         Ray fills one GPU before it takes the next, so GPUs are shared only if all of them will stay full.
         """
@@ -44,7 +46,10 @@ class Placement:
 
 
 class Packer:
-    def __init__(self, task: Task, kinds: Mapping[str, type[Settings]], placement: Placement) -> None:
+    def __init__(
+        self, task: Task, kinds: Mapping[str, type[Settings]], budget: Budget, placement: Placement
+    ) -> None:
+        self._budget = budget
         self._task = task
         self._kinds = kinds
         self.placement = placement
@@ -54,19 +59,22 @@ class Packer:
         """A job for each pack that has runs still due."""
         wanted = {run.key for run in job.due()}
         alike: dict[object, list[Run]] = defaultdict(list)
-        for run in job.runs if wanted else ():
+        for run in job.runs:
             shared = (run.seed, *self._method(run).shared_values().items())
-            # A final run trains alone, so that its clock is its own.
-            alike[run.key if run.sees_test else shared].append(run)
-        packs = [
-            [run for run in pack if run.key in wanted] for runs in alike.values() for pack in self._cut(runs)
-        ]
-        return [Job(pack, job.until, self._least_share(pack)) for pack in packs if pack]
+            alike[run.key if self._trains_alone(run) else shared].append(run)
+        slots = math.ceil(self.placement.slots / job.siblings)
+        whole = (pack for runs in alike.values() for pack in self._cut(runs, slots))
+        packs = ([run for run in pack if run.key in wanted] for pack in whole)
+        return [replace(job, runs=pack, gpu_share=self._least_share(pack)) for pack in packs if pack]
 
     def memory(self, pack: Sequence[Run]) -> int:
         return self._task.memory(self._method(pack[0]), len(pack))
 
-    def _cut(self, runs: list[Run]) -> list[list[Run]]:
+    def _trains_alone(self, run: Run) -> bool:
+        """Whether it needs a clock of its own, or is no method's run."""
+        return self._budget.is_timed or run.role not in ("search", "confirm")
+
+    def _cut(self, runs: list[Run], slots: int) -> list[list[Run]]:
         if len(runs) == 1:
             return [runs]
         best = size = max(
@@ -77,7 +85,6 @@ class Packer:
             size = min(size, len(runs)) * 3 // 4
         smallest = 1 if self._on_gpus else max(1, int(min(best * SMALLEST_PACK, size)))
         most = math.ceil(len(runs) / smallest)
-        slots = self.placement.slots
         # A whole number of packs for each worker, so that none idles while the last one ends.
         count = min(most, slots * math.ceil(len(runs) / size / slots))
         return [runs[index * len(runs) // count : (index + 1) * len(runs) // count] for index in range(count)]
@@ -85,10 +92,12 @@ class Packer:
     def _least_share(self, pack: Sequence[Run]) -> float:
         if not self._on_gpus:
             return 0.0
-        if pack[0].role == "final":  # timed alone
+        if self._budget.is_timed or (pack[0].role == "final" and pack[0].is_showcase):  # timed alone
             return 1.0
         if self.placement.fixed_share:
             return self.placement.fixed_share
+        if is_reference(self._kinds[pack[0].method]):  # it retrains in packs of its own
+            return 1.0
         needed = self.memory(pack) / (USABLE_MEMORY * self.placement.memory)
         return next((share for share in GPU_SHARES if needed <= share), 1.0)
 

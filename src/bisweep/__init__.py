@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from bisweep import log  # noqa: F401
 from bisweep.lazy import lazy_exports
 
 if TYPE_CHECKING:

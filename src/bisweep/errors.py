@@ -1,6 +1,5 @@
 """Errors that are the user's to put right."""
 
-import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -28,8 +27,3 @@ class ObjectiveError(UsageError):
 
 class SweepStopped(RuntimeError):
     """The sweep cannot go on for now, through no fault of a trial. The same command resumes it."""
-
-
-def note(text: str) -> None:
-    """Tell the user of something that is no error, and no reason to doubt a result."""
-    print(f"note: {text}", file=sys.stderr)

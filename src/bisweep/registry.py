@@ -4,7 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
-from bisweep.errors import UnknownName, UsageError, note
+from bisweep.errors import UnknownName, UsageError
+from bisweep.log import note
 
 Base = TypeVar("Base")
 Registered = TypeVar("Registered", bound=type)

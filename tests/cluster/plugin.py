@@ -6,6 +6,7 @@ Each step is logged to `$TRACE/steps`, and waits while that log has more lines t
 import json
 import os
 import signal
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ import torch
 
 from bisweep.methods import METHODS, setting
 from bisweep.methods.bome import Bome
-from bisweep.orchestrator.execution import cluster
+from bisweep.orchestrator.execution import ray_cluster as cluster
 from bisweep.orchestrator.training import jobs
 from bisweep.tasks import TASKS, Preflight
 from bisweep.tasks.cleaning.images import CleaningDigits, CleaningMnist
@@ -36,19 +37,25 @@ class Noisy(Bome):
         if (self.poison == 1).any():
             os.kill(os.getpid(), signal.SIGKILL)
         if (self.poison == 2).any():
-            jobs.is_spoiled = lambda device: True
-        if jobs.is_spoiled(state.v.device):
+            jobs.has_lost_context = lambda device: True
+        if jobs.has_lost_context(state.v.device):
             raise RuntimeError("CUDA error: device-side assert triggered")
         noise = torch.randn(state.theta.shape[1], generator=state.generator(), dtype=state.theta.dtype)
         return super().step(problem, state.update(theta=state.theta + 0.001 * noise))
 
 
+def is_a_worker():
+    ray = sys.modules.get("ray")  # it must not be imported before the sweep has set its environment
+    return ray and ray.is_initialized() and ray.get_runtime_context().get_actor_id()
+
+
 class Traced:
     def preflight(self, methods):
-        return Preflight()  # so that only workers make learners
+        return Preflight()  # so that only workers take steps
 
     def learner(self, pack):
-        (TRACE / f"began-{os.getpid()}").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+        if is_a_worker():
+            (TRACE / f"began-{os.getpid()}").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
         learner = super().learner(pack)
         advance = learner.advance
         runs = [f"{row} final={pack.final} seed={pack.seed}" for row in pack.rows]
@@ -82,10 +89,8 @@ class TracedLate(TracedToy):
     """A job takes a moment, and every worker but the first takes many times that to start."""
 
     def __setstate__(self, state):
-        import ray  # not before the sweep has set its environment
-
         vars(self).update(state)
-        if ray.is_initialized() and ray.get_runtime_context().get_actor_id():
+        if is_a_worker():
             try:
                 (TRACE / "first").touch(exist_ok=False)
             except FileExistsError:

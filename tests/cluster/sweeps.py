@@ -78,12 +78,12 @@ class Sweep:
         return [was + 1 - now for steps in taken.values() for was, now in pairwise(steps) if now != was + 1]
 
     def client(self):
-        uri = Results(self.out).manifest.tracking_uri or f"sqlite:///{self.out}/mlflow.db"
+        uri = Results(self.out).spec.tracking_uri or f"sqlite:///{self.out}/mlflow.db"
         return MlflowClient(uri, registry_uri=uri)
 
     def tracked(self):
         client = self.client()
-        experiment = client.get_experiment_by_name(Results(self.out).manifest.experiment)
+        experiment = client.get_experiment_by_name(Results(self.out).spec.experiment)
         return client.search_runs([experiment.experiment_id], max_results=50_000)
 
     def curves(self, metric):

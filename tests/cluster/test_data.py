@@ -9,9 +9,9 @@ import torch
 from pyarrow import fs
 from torchvision import datasets
 
-from bisweep.orchestrator.driver import Sweep
+from bisweep.orchestrator.commands.sweep import Sweep
 from bisweep.orchestrator.execution.shared_data import SharedData
-from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
 from bisweep.tasks import TASKS
 from bisweep.tasks.cache import cache_path
@@ -52,7 +52,7 @@ def test_fetch_leaves_nothing_to_download_and_test_unopened(mirror, command, tmp
 def test_test_is_downloaded_before_the_search_and_a_failure_only_warns(mirror, command, tmp_path, capsys):
     def check(**keywords):
         options = Options(space="quick", out=tmp_path / "out", **keywords)
-        Sweep.checked(make_plan("continual-pmnist", options), options)
+        Sweep.checked(make_plan("continual-pmnist", options))
         return capsys.readouterr().err
 
     labels = mirror.pop("t10k-labels-idx1-ubyte.gz")

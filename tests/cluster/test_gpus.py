@@ -11,13 +11,16 @@ import torch
 
 from bisweep.errors import UsageError
 from bisweep.orchestrator import Results
-from bisweep.orchestrator.execution import cluster as clusters
+from bisweep.orchestrator.execution import ray_cluster as clusters
 from bisweep.orchestrator.execution.queue import JobQueue
-from bisweep.orchestrator.planning.options import Options
-from bisweep.orchestrator.record.ledger import Ledger
-from bisweep.orchestrator.record.trial import Run, Update
-from bisweep.orchestrator.training import machine
-from bisweep.orchestrator.training.jobs import Job, describe
+from bisweep.orchestrator.model.budget import Budget
+from bisweep.orchestrator.model.criterion import Criterion
+from bisweep.orchestrator.model.options import Options
+from bisweep.orchestrator.model.run import Run, Update
+from bisweep.orchestrator.store.ledger import Ledger
+from bisweep.orchestrator.training import devices as machine
+from bisweep.orchestrator.training.failures import from_exception
+from bisweep.orchestrator.training.jobs import Job
 from bisweep.orchestrator.training.packing import Packer, Placement
 from bisweep.tasks import TASKS
 
@@ -46,7 +49,7 @@ def packs(placement, count):
     task = TASKS["cleaning-digits"]()
     methods = [task.configure("bome", {"outer_lr": 1.0 + index}) for index in range(count)]
     runs = [Run("search", "bome", "bome", method.values(), 0) for method in methods]
-    return Packer(task, task.methods(), placement).cut(Job(runs))
+    return Packer(task, task.methods(), Budget(1), placement).cut(Job(runs))
 
 
 def test_a_gpu_that_torch_cannot_use_is_not_asked_for(placed, capsys):
@@ -98,11 +101,12 @@ def test_a_run_that_lacks_memory_on_a_shared_gpu_gets_a_whole_one_before_it_fail
     task = TASKS["toy-minimax"]()
     with closing(Ledger(tmp_path)) as ledger:
         (run,) = ledger.add([Run("search", "bome", "bome", task.configure("bome").values(), 0)])
-        packer = Packer(task, task.methods(), Placement("cuda", 1, GIB))
-        queue, shares = JobQueue(iter([[iter([Job([run])])]]), ledger, packer, None, task.criterion), []
+        packer = Packer(task, task.methods(), Budget(1), Placement("cuda", 1, GIB))
+        queue, shares = JobQueue(iter([[iter([Job([run])])]]), ledger, None, Criterion(task.criterion)), []
+        queue.start(packer)
         while job := queue.take():
             shares.append(queue.gpu_share(job))
-            queue.record(job, [Update(run.key, describe(torch.OutOfMemoryError("CUDA out of memory")))])
+            queue.record(job, [Update(run.key, from_exception(torch.OutOfMemoryError("CUDA out of memory")))])
             queue.complete(job)
     assert shares == [0.25, 1] and run.status == "failed" and queue.finished
 
@@ -114,10 +118,10 @@ def test_the_probe_launches_a_kernel_and_counts_free_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (3 * GIB, 16 * GIB))
     monkeypatch.setattr(torch, "ones", lambda size, device: torch.zeros(size))
-    assert machine.probe_gpu() == 3 * GIB and not machine.is_spoiled(CUDA)
+    assert machine.probe_gpu() == 3 * GIB and not machine.has_lost_context(CUDA)
     monkeypatch.setattr(torch, "ones", no_kernel)
     assert machine.probe_gpu().endswith("no kernel image is available for execution on the device)")
-    assert machine.is_spoiled(CUDA) and not machine.is_spoiled(torch.device("cpu"))
+    assert machine.has_lost_context(CUDA) and not machine.has_lost_context(torch.device("cpu"))
 
 
 def test_a_gpu_adds_in_a_fixed_order_and_the_callers_flags_come_back():

@@ -97,7 +97,7 @@ def test_a_labs_machines(network):
     assert "ended with status 130" in head.run("cat sweeps/toy.log; rm sweeps/toy.log")
     assert "ended with status 0" in user.sweep("toy", SWEEP)
     results = user.fetch("toy")
-    assert results.manifest.experiment in user.experiments_through_a_tunnel()
+    assert results.spec.experiment in user.experiments_through_a_tunnel()
     assert list((network.shared / "storage/artifacts").rglob("details.json"))
 
     user.run("PYTHONPATH=src:$PYTHONPATH python3 -m bisweep report sweeps/toy")
@@ -140,7 +140,7 @@ def test_aws(network):
     assert ends == {(None, "stopped"), ("spot", "terminated")}
 
     user.run("ray up -y my-cluster.yaml")
-    assert results.manifest.experiment in user.experiments_through_a_tunnel()
+    assert results.spec.experiment in user.experiments_through_a_tunnel()
     user.on_head("test -e ~/sweeps/toy/result.json")
     assert "/details.json<" in user.run("curl -fs $AWS_ENDPOINT_URL/my-sweeps?prefix=artifacts")
 

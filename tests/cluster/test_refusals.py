@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from bisweep.errors import SweepStopped
-from bisweep.orchestrator.record.ledger import Ledger
-from bisweep.orchestrator.tracking import sync, tracker
+from bisweep.orchestrator.store.ledger import Ledger
+from bisweep.orchestrator.tracking import mirror as sync
+from bisweep.orchestrator.tracking import tracker
 from bisweep.orchestrator.tracking.store import Store, quiet_mlflow
 
 
@@ -65,9 +66,9 @@ def test_only_an_outage_is_waited_out(server, tmp_path, monkeypatch, refusal, wa
     monkeypatch.setattr(tracker, "time", clock)
     if not refusal:
         monkeypatch.setattr(sync, "Mirror", lambda *arguments: 1 / 0)
-    manifest = SimpleNamespace(tracking_uri=server.url, experiment="mine", id="0", outline=None)
+    spec = SimpleNamespace(tracking_uri=server.url, experiment="mine", id="0")
     with quiet_mlflow(), closing(Ledger(tmp_path)) as ledger:
-        following = tracker.Tracker(Store(tmp_path, manifest), ledger)
+        following = tracker.Tracker(Store(tmp_path, spec, server.url), ledger)
         with pytest.raises(SweepStopped, match="cannot write to MLflow"):
             following.flush()
     assert waited < clock.monotonic() <= waited + 20

@@ -14,12 +14,12 @@ import ray
 from packaging.requirements import Requirement
 
 from bisweep.errors import SweepStopped
-from bisweep.orchestrator.execution import cluster
-from bisweep.orchestrator.planning.options import Options
-from bisweep.orchestrator.record.reach import is_users_file
+from bisweep.orchestrator.codehash.reach import is_users_file
+from bisweep.orchestrator.execution import ray_cluster as cluster
+from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.tracking import ui
 from bisweep.orchestrator.tracking.store import Store
-from bisweep.orchestrator.training.machine import usable_cores, usable_memory
+from bisweep.orchestrator.training.devices import usable_cores, usable_memory
 
 CHECKOUT = Path(__file__).parents[2]
 GIB = 2**30

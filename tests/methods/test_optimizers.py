@@ -155,7 +155,7 @@ def test_a_sweep_is_refused_before_any_work_if_one_of_its_optimisers_would_be(mo
 
 
 def test_auto_searches_an_optimiser_only_when_asked():
-    from bisweep.orchestrator.planning.options import Options
+    from bisweep.orchestrator.model.options import Options
     from bisweep.orchestrator.planning.plan import make_plan
 
     asked = {"outer_optimizer": ("sgd", "adam"), "schedule": ("constant", "cosine"), "decay_scale": (0, 1)}

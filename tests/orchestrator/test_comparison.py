@@ -13,19 +13,20 @@ class Wild(METHODS["bome"]):
         return super().step(problem, state).update(v=state.v / 0 * 0)
 """
 COMPARE = ["compare", "toy-coreset,toy-minimax", "--cost", 30, "--trials", 3, "--seeds", 2, "--no-controls"]
+COMPARE += ["--searches", 2]
 
 
 def test_it_ranks_reports_and_runs_only_a_method_that_is_added(trained, unrendered, command):
     first = command(*COMPARE, "--methods", "bome", "--json").json
     assert list(first["tasks"]) == ["toy-coreset", "toy-minimax"]
-    assert all(len(Results(Path(first["out"], task)).trials) == 3 for task in first["tasks"])
+    assert all(len(Results(Path(first["out"], task)).trials) == 6 for task in first["tasks"])
 
     trained.clear()
     Path("mine.py").write_text(PLUGIN)
     printed = command(*COMPARE, "--methods", "wild,bome", "--plugin", "mine.py", "--json")
     second = printed.json
     assert second["out"] == first["out"]
-    assert {run.method for job in trained for run in job.runs} == {"wild"}
+    assert {run.method for job in trained for run in job.runs} == {"wild", "starting_point"}
     assert second["tasks"]["toy-coreset"]["winners"] == first["tasks"]["toy-coreset"]["winners"] | {
         "wild": None
     }

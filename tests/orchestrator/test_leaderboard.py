@@ -1,10 +1,13 @@
 import lzma
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from bisweep.orchestrator import Results, sweep
-from bisweep.orchestrator.leaderboard import archive, board
+from bisweep.orchestrator.analysis.summary import summary
+from bisweep.orchestrator.commands import archive
+from bisweep.orchestrator.commands import leaderboard as board
 
 PLUGIN = Path(__file__).parents[2] / "examples" / "new_method.py"
 
@@ -31,11 +34,11 @@ def test_a_users_method_runs_alone_on_the_stored_budget_and_is_ranked_beside_the
     assert f" ranks {rank} of 2, with " in found["verdict"].splitlines()[0]
     assert "not a like-for-like" not in found["verdict"]
     theirs, mine = Results("mine/stored/toy"), Results(found["tasks"]["toy"]["out"])
-    assert mine.outline.task_settings == theirs.outline.task_settings
-    assert theirs.summary()["trials"] == stored["trials"]
+    assert mine.spec.task_settings == theirs.spec.task_settings
+    assert summary(theirs)["trials"] == stored["trials"]
     kept, whole = (each.curves(each.finals("bome"))[1] for each in (theirs, Results("first")))
     assert kept == [(step, pytest.approx(row, rel=1e-4)) for step, row in whole]
-    assert archive.outline_of(Path("mine/results/toy.json.xz")) == mine.outline
+    assert archive.spec_of(Path("mine/results/toy.json.xz")) == replace(mine.spec, command=None)
 
 
 def test_a_method_is_developed_beside_them_with_test_closed(stored, command):
@@ -53,7 +56,7 @@ def test_it_repeats_the_stored_result_or_scales_it_or_only_reports_it(stored, tr
     again = command("leaderboard", "--json").json["tasks"]["toy"]
     assert again["winners"]["bome"]["test"] == stored["winners"]["bome"]["test"]
     larger = Results(command("leaderboard", "--scale", 2, "--seeds", 0, "--json").json["tasks"]["toy"]["out"])
-    assert (len(larger.trials), larger.outline.budget.amount) == (4, 60)
+    assert (len(larger.trials), larger.spec.budget.amount) == (4, 60)
 
 
 @pytest.mark.parametrize(
@@ -76,10 +79,10 @@ def test_each_stored_result_is_of_todays_task_and_names_no_machine(name, needs_d
     path = board.entries()[name]
     assert b'"/' not in lzma.decompress(path.read_bytes())
     results = Results(archive.unpack(path, tmp_path))
-    outline = results.outline
-    (plan,) = board.plans_of(outline.task, board._like(outline, board.Options(), 1)).values()
-    assert needs_data(plan.task).prepare() == results.manifest.data_checksum
-    assert plan.outline.task_settings == outline.task_settings
-    assert {name: group.axes for name, group in plan.outline.groups.items()} == {
-        name: group.axes for name, group in outline.groups.items()
+    spec = results.spec
+    plan = board.plan_like(spec, board.Options())
+    assert needs_data(plan.task).prepare() == results.spec.data_checksum
+    assert plan.spec.task_settings == spec.task_settings
+    assert {name: group.axes for name, group in plan.spec.groups.items()} == {
+        name: group.axes for name, group in spec.groups.items()
     }

@@ -12,6 +12,7 @@ from sklearn.datasets import load_digits
 from torch.nn import functional as F
 
 from bisweep.orchestrator import Results
+from bisweep.orchestrator.analysis.summary import summary
 from bisweep.orchestrator.report import write
 from bisweep.search_spaces import load_space
 from bisweep.tasks import TASKS
@@ -52,14 +53,14 @@ def test_a_finished_sweep_is_read_and_repeated_with_no_new_run(
     expected, folder = of_the_sweep(release.expected(name)["result"]), release.sweep_folder(name)
     spent = seconds(folder)
     assert Results(folder).complete
-    assert_holds(Results(folder).summary()["trials"], expected["trials"], rel=0)
+    assert_holds(summary(Results(folder))["trials"], expected["trials"], rel=0)
 
     result = of_the_sweep(command(*release.command(name), "--json").json)
     assert result["out"] == str(folder)
     assert_holds(result, expected, rel=0)
     assert seconds(folder) == spent
     client = mlflow.MlflowClient(result["tracking_uri"])
-    experiment = client.get_experiment_by_name(Results(folder).manifest.experiment)
+    experiment = client.get_experiment_by_name(Results(folder).spec.experiment)
     assert len(client.search_runs([experiment.experiment_id])) == len(spent)
 
 

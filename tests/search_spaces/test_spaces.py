@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bisweep.methods import METHODS, UsageError
-from bisweep.search_spaces import Choices, Range, built_in_spaces, load_space, parse_axis
+from bisweep.search_spaces.axes import Choices, Range, parse_axis
+from bisweep.search_spaces.loader import built_in_spaces, load_space
 from bisweep.tasks import TASKS
 
 DIGITS = TASKS["cleaning-digits"]
@@ -128,7 +129,7 @@ def test_multiples_in_a_circle_are_refused(load):
 @given(st.floats(1e-6, 1e3), st.floats(1.1, 1e4), st.booleans(), st.integers(2, 20))
 def test_a_spaced_range_spans_its_ends_and_survives_writing(low, factor, log, count):
     axis = Range(low, low * factor, log, count)
-    assert parse_axis(axis.written()) == axis
+    assert parse_axis(axis.to_json()) == axis
     spaced = axis.spaced(METHODS["bome"].spec("outer_lr"))
     assert isinstance(spaced, Choices) and list(spaced.values) == sorted(spaced.values)
     assert len(spaced.values) == count

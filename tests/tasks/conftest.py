@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from bisweep.orchestrator.training.machine import repeatable
+from bisweep.orchestrator.training.devices import repeatable
 from bisweep.tasks import Pack
 
 

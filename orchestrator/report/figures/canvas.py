@@ -15,9 +15,9 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from bisweep.orchestrator.report.exhibits import Picture
-from bisweep.orchestrator.report.figures.looks import OTHERS
 from bisweep.orchestrator.report.figures.scales import log_ticks
+from bisweep.orchestrator.report.figures.styles import OTHERS
+from bisweep.orchestrator.report.items import Picture
 from bisweep.orchestrator.report.markup import plotted
 
 #: In inches: one column, and both, of a two-column paper.
@@ -81,8 +81,8 @@ class Canvas:
         self.panels: list[Axes] = grid[:panels]
         self._legend: dict[str, Line2D] = {}
 
-    def explain(self, text: str, look: Mapping[str, Any]) -> None:
-        self._legend[label(text)] = Line2D([], [], **look)
+    def explain(self, text: str, style: Mapping[str, Any]) -> None:
+        self._legend[label(text)] = Line2D([], [], **style)
 
     def explain_others(self, count: int) -> None:
         if count:

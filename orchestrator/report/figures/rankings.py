@@ -8,22 +8,19 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bisweep.orchestrator.record.results import mean_and_error
-from bisweep.orchestrator.report.budgets import Race, cost_ratios, score_ratios
-from bisweep.orchestrator.report.data import Contest
-from bisweep.orchestrator.report.exhibits import Picture
-from bisweep.orchestrator.report.figures.canvas import Canvas, label
-from bisweep.orchestrator.report.figures.lines import SPENT_TITLES
-from bisweep.orchestrator.report.figures.looks import OTHERS, control_look, looks
-from bisweep.orchestrator.report.figures.scales import log_floor, whole_ticks
-from bisweep.orchestrator.report.ranking import (
+from bisweep.orchestrator.analysis.budgets import RanksByBudget, cost_ratios, score_ratios
+from bisweep.orchestrator.analysis.comparison import (
     LEADERS,
     MOST_FEATURED,
+    Comparison,
     Standing,
-    featured,
-    rank_task,
-    rank_tasks,
+    TaskComparison,
 )
+from bisweep.orchestrator.report.figures.canvas import Canvas, label
+from bisweep.orchestrator.report.figures.lines import SPENT_TITLES
+from bisweep.orchestrator.report.figures.scales import log_floor, whole_ticks
+from bisweep.orchestrator.report.figures.styles import OTHERS, control_style, styles
+from bisweep.orchestrator.report.items import Picture
 
 _TICK: dict[str, Any] = {"marker": "|", "color": "#777777", "linestyle": "none", "markersize": 6}
 _FROZEN: dict[str, Any] = {"marker": "o", "color": "#222222", "linestyle": "none", "fillstyle": "none"}
@@ -32,57 +29,62 @@ _TIED = "#FFF1CC"
 _WIDEST_FACTOR = 100
 
 
-def ranking(task: Contest) -> Iterator[Picture]:
-    standings, winners = rank_task(task), {each.name: each for each in task.winners}
+def ranking(task: TaskComparison) -> Iterator[Picture]:
+    standings, winners = task.standings, {each.name: each for each in task.winners}
     if len(standings) < 2 or standings[0].value is None:
         return
-    canvas, axes = _ladder(standings)
+    canvas, axes = _ladder(standings, task.is_tested)
     scores = {each: list(task.scores(each).values()) for each in task.winners}
     if task.scored:
         scores |= {each: list(task.scores(each).values()) for each in (*task.frozen.values(), *task.controls)}
     floor = log_floor(task.display.score(task.measure), (score for own in scores.values() for score in own))
     axes.set(xscale="log" if floor else "linear", xlabel=label(task.display.title(task.measure)))
     scores = {each: [max(score, floor or -math.inf) for score in own] for each, own in scores.items() if own}
-    look = looks(task.winners)
+    style = styles(task.winners)
     for row, standing in enumerate(standings):
-        if own := scores.get(winners[standing.name]):
-            found = mean_and_error(own)
+        if (own := scores.get(winners[standing.name])) and (found := task.estimate(winners[standing.name])):
+            mean, error = max(found.mean, min(own)), found.se or 0.0
             if len(set(own)) > 1:
                 axes.plot(own, [row] * len(own), **_TICK)
-                canvas.explain("one seed", _TICK)
-                ends = [max(found["mean"] - found["se"], min(own)), found["mean"] + found["se"]]
-                axes.plot(ends, [row, row], color=look[standing.name]["color"])
-            axes.plot(found["mean"], row, **dict[str, Any](look[standing.name], markersize=5))
+                canvas.explain("one search" if task.is_tested else "one seed", _TICK)
+                ends = [max(mean - error, min(own)), mean + error]
+                axes.plot(ends, [row, row], color=style[standing.name]["color"])
+            axes.plot(mean, row, **dict[str, Any](style[standing.name], markersize=5))
         if (frozen := task.frozen.get(standing.name)) in scores:
             axes.plot(statistics.fmean(scores[frozen]), row, **_FROZEN)
             canvas.explain("v frozen", _FROZEN)
     for index, control in enumerate(each for each in task.controls if each in scores):
-        axes.axvline(statistics.fmean(scores[control]), zorder=1, **control_look(index))
-        canvas.explain(control.title, control_look(index))
+        level = task.estimate(control)
+        axes.axvline(
+            max(level.mean if level else 0.0, min(scores[control])), zorder=1, **control_style(index)
+        )
+        canvas.explain(control.title, control_style(index))
     axes.autoscale(axis="x")
-    caption = (
-        "The methods, best first: the mean over seeds, with one standard error. Those in shaded rows "
-        "cannot be told apart from the first."
-    )
+    caption = "The settings found for each method, best first: the mean over seeds, with one standard error."
+    if task.is_tested:
+        caption = (
+            "The methods, best first: the mean over searches, with one standard error. Those in shaded rows "
+            "cannot be told apart from the first."
+        )
     yield canvas.picture("ranking", caption, task.unfinished)
 
 
-def by_budget(task: Contest, races: Sequence[Race]) -> Iterator[Picture]:
-    if not (races := [race for race in races if len(race.budgets) > 1]):
+def by_budget(task: TaskComparison, tables: Sequence[RanksByBudget]) -> Iterator[Picture]:
+    if not (tables := [table for table in tables if len(table.budgets) > 1]):
         return
-    look, most = looks(featured(task)), max(len(race.ranks) for race in races)
-    canvas = Canvas(len(races), height=min(1.2 + 0.1 * most, 3.0), sharey=True)
-    for axes, race in zip(canvas.panels, races, strict=True):
-        for winner, ranks in race.ranks.items():
-            axes.plot(race.budgets, np.array(ranks, dtype=float), **look.get(winner.name, OTHERS))
-        axes.update_datalim([(budget, 1) for budget in race.budgets])
-        axes.set(xscale="log", xlabel=SPENT_TITLES[race.spent], ylim=(most + 0.4, 0.6))
+    style, most = styles(task.featured), max(len(table.ranks) for table in tables)
+    canvas = Canvas(len(tables), height=min(1.2 + 0.1 * most, 3.0), sharey=True)
+    for axes, table in zip(canvas.panels, tables, strict=True):
+        for winner, ranks in table.ranks.items():
+            axes.plot(table.budgets, np.array(ranks, dtype=float), **style.get(winner.name, OTHERS))
+        axes.update_datalim([(budget, 1) for budget in table.budgets])
+        axes.set(xscale="log", xlabel=SPENT_TITLES[table.spent], ylim=(most + 0.4, 0.6))
     canvas.panels[0].set(
         ylabel="rank", yticks=range(1, most + 1) if most <= MOST_FEATURED else [1, *range(5, most + 1, 5)]
     )
-    for winner in featured(task):
-        canvas.explain(winner.label, look[winner.name])
-    canvas.explain_others(len(task.winners) - len(look))
+    for winner in task.featured:
+        canvas.explain(winner.label, style[winner.name])
+    canvas.explain_others(len(task.winners) - len(style))
     caption = (
         f"How the ranking on {task.display.title(task.curve_key)} changes with the budget. Passes and "
         "seconds are read off the winners' curves, which were tuned for the whole budget. Close ranks may "
@@ -91,24 +93,25 @@ def by_budget(task: Contest, races: Sequence[Race]) -> Iterator[Picture]:
     yield canvas.picture("ranking_by_budget", caption, task.unfinished)
 
 
-def overall(tasks: Sequence[Contest]) -> Iterator[Picture]:
-    standings, unfinished = rank_tasks(tasks), "".join(task.unfinished for task in tasks)
+def overall(comparison: Comparison) -> Iterator[Picture]:
+    tasks = comparison.tasks
+    standings, unfinished = comparison.standings, "".join(task.unfinished for task in tasks)
     winners = {each.name: each for task in tasks for each in task.winners}
     if len(standings) < 2:
         return
-    look, places = looks(list(winners.values())), [each for task in tasks for each in rank_task(task)]
-    canvas, axes = _ladder(standings)
+    style, places = styles(list(winners.values())), [each for task in tasks for each in task.standings]
+    canvas, axes = _ladder(standings, any(task.is_tested for task in tasks))
     for row, each in enumerate(standings):
         if each.value is not None:
             own = [place.rank for place in places if place.name == each.name]
             axes.plot(own, [row] * len(own), **_TICK)
-            axes.plot(each.bounds, [row, row], color=look[each.name]["color"])
-            axes.plot(each.value, row, **dict[str, Any](look[each.name], markersize=5))
+            axes.plot(each.bounds, [row, row], color=style[each.name]["color"])
+            axes.plot(each.value, row, **dict[str, Any](style[each.name], markersize=5))
     canvas.explain("rank on one task", _TICK)
     axes.set(xlabel=f"mean rank over {len(tasks)} tasks", xlim=(0.6, len(standings) + 0.4))
     whole_ticks(axes.xaxis)
     caption = (
-        "Each method's mean rank, on a bar that spans the mean ranks which the seeds leave possible (95%). "
+        "Each method's mean rank, on a bar that spans the mean ranks which the tests leave possible. "
         "Those in shaded rows cannot be told apart from the first."
     )
     yield canvas.picture("ranking", caption, unfinished)
@@ -126,7 +129,7 @@ def overall(tasks: Sequence[Contest]) -> Iterator[Picture]:
         ratios = {task.name: found for task in tasks if (found := ratios_of(task))}
         if ratios:
             canvas = _profile(
-                list(ratios.values()), standings, {each.name: look[each.name] for each in named}
+                list(ratios.values()), standings, {each.name: style[each.name] for each in named}
             )
             canvas.panels[0].set_xlabel(f"τ, a factor on the best {name}")
             caption = (
@@ -139,7 +142,7 @@ def overall(tasks: Sequence[Contest]) -> Iterator[Picture]:
 
 
 def _profile(
-    ratios: Sequence[dict[str, float]], standings: Sequence[Standing], look: dict[str, Any]
+    ratios: Sequence[dict[str, float]], standings: Sequence[Standing], style: dict[str, Any]
 ) -> Canvas:
     canvas = Canvas(height=2.2)
     axes = canvas.panels[0]
@@ -147,18 +150,18 @@ def _profile(
     for place, each in enumerate(standings):
         own = np.array([task.get(each.name, math.inf) for task in ratios])
         steps = [1.0, *sorted(own[own <= end]), end]
-        hair = (len(look) - 1) / 2 - min(place, len(look))
+        hair = (len(style) - 1) / 2 - min(place, len(style))
         shares = [100 * (own <= step).mean() + 0.8 * hair for step in steps]
-        axes.step(steps, shares, where="post", **look.get(each.name, OTHERS))
-        if each.name in look:
-            canvas.explain(each.title, look[each.name])
-    canvas.explain_others(len(standings) - len(look))
+        axes.step(steps, shares, where="post", **style.get(each.name, OTHERS))
+        if each.name in style:
+            canvas.explain(each.title, style[each.name])
+    canvas.explain_others(len(standings) - len(style))
     axes.set(xscale="log", ylabel="tasks (%)", yticks=range(0, 101, 25))
     return canvas
 
 
-def _ladder(standings: Sequence[Standing]) -> tuple[Canvas, Axes]:
-    """A row for each method, with those that are level with the first shaded."""
+def _ladder(standings: Sequence[Standing], shaded: bool) -> tuple[Canvas, Axes]:
+    """A row for each method, with those that are level with the first `shaded`."""
     canvas = Canvas(height=0.6 + 0.17 * max(len(standings), 4))
     axes = canvas.panels[0]
     axes.set_yticks(range(len(standings)), [label(each.title) for each in standings])
@@ -167,6 +170,6 @@ def _ladder(standings: Sequence[Standing]) -> tuple[Canvas, Axes]:
     for row, each in enumerate(standings):
         if each.value is None:
             axes.text(0.02, row, "no result", transform=axes.get_yaxis_transform(), va="center", fontsize=7)
-        elif row == 0 or each.name in standings[0].tied_with:
+        elif shaded and (row == 0 or each.name in standings[0].tied_with):
             axes.axhspan(row - 0.5, row + 0.5, color=_TIED, linewidth=0, zorder=0)
     return canvas, axes

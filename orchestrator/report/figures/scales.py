@@ -57,7 +57,7 @@ def _power_of_ten(value: float) -> str:
 
 
 def widen(axes: Axes) -> None:
-    """Scaled to fit, a change in the fifth digit would look like a cliff."""
+    """Scaled to fit, a change in the fifth digit would style like a cliff."""
     low, high = axes.get_ylim()
     middle = (low + high) / 2
     if high - low < (least := _NARROWEST * abs(middle)):

@@ -8,17 +8,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.transforms import offset_copy
 
-from bisweep.orchestrator.planning.budget import RUNGS
-from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.report.budgets import by_trials
-from bisweep.orchestrator.report.contender import Contender, short
-from bisweep.orchestrator.report.data import Contest
-from bisweep.orchestrator.report.exhibits import Picture
+from bisweep.orchestrator.analysis.budgets import by_trials
+from bisweep.orchestrator.analysis.comparison import TaskComparison
+from bisweep.orchestrator.analysis.method_result import MethodResult
+from bisweep.orchestrator.model.budget import RUNGS
+from bisweep.orchestrator.model.run import Run
 from bisweep.orchestrator.report.figures.canvas import COLUMN, PAGE, Canvas, label
 from bisweep.orchestrator.report.figures.lines import SPENT_TITLES
-from bisweep.orchestrator.report.figures.looks import OTHERS, looks, method_look
 from bisweep.orchestrator.report.figures.scales import log_floor, whole_ticks, widen
-from bisweep.orchestrator.report.ranking import featured
+from bisweep.orchestrator.report.figures.styles import OTHERS, method_style, styles
+from bisweep.orchestrator.report.items import Picture
+from bisweep.orchestrator.report.stems import file_stem
 from bisweep.orchestrator.report.tables.search import (
     IMPORTANCE,
     Importances,
@@ -26,7 +26,8 @@ from bisweep.orchestrator.report.tables.search import (
     drawn,
     tuning_caption,
 )
-from bisweep.search_spaces import Axis, Range
+from bisweep.search_spaces.axes import Axis, Range
+from bisweep.search_spaces.method_space import short
 
 #: Trials with no final value stand in rows above the panel, off its scale.
 _STOPPED = {"pruned": "#666666", "diverged": "#B00020", "failed": "#000000"}
@@ -38,21 +39,21 @@ _MOST_TICKS = 8
 _WORST_SHOWN = 3
 
 
-def sensitivity(task: Contest) -> Iterator[Picture]:
-    for winner in task.winners if task.outline.by else featured(task):
+def sensitivity(task: TaskComparison) -> Iterator[Picture]:
+    for winner in task.winners if task.spec.by else task.featured:
         runs = [run for run in winner.trials if run.status != "unfinished"]
         if runs and winner.searched:
             yield _sensitivity(task, winner, runs)
 
 
-def _sensitivity(task: Contest, winner: Contender, runs: Sequence[Run]) -> Picture:
+def _sensitivity(task: TaskComparison, winner: MethodResult, runs: Sequence[Run]) -> Picture:
     key, canvas = task.criterion, Canvas(len(winner.searched), height=1.7, sharey=True)
     caption = (
         f"The sensitivity of {winner.title}. Each mark is a trial; among listed values, a line joins the "
         "best at each. Trials that stopped early have no final value, and stand above the panel."
     )
     finals = np.array([winner.final_value(run, key) for run in runs], dtype=float)
-    layers = {f"{winner.title}: a trial's end": (finals, method_look(winner.method))}
+    layers = {f"{winner.title}: a trial's end": (finals, method_style(winner.method))}
     if any(run.status == "pruned" for run in runs):
         # The one point at which the pruned and the finished can be compared like for like.
         early = winner.unit(key) * np.array(
@@ -71,10 +72,10 @@ def _sensitivity(task: Contest, winner: Contender, runs: Sequence[Run]) -> Pictu
     for axes, (name, axis) in zip(canvas.panels, winner.searched.items(), strict=True):
         axes.set_yscale("log" if floor else "linear")
         places = _lay_out(axes, name, axis, runs)
-        for heights, look in reversed(layers.values()):
-            axes.plot(places, heights, **look, linestyle="none", alpha=0.5)
+        for heights, style in reversed(layers.values()):
+            axes.plot(places, heights, **style, linestyle="none", alpha=0.5)
             if not isinstance(axis, Range):
-                _join_best(axes, places, heights, task.outline.maximise, look["color"])
+                _join_best(axes, places, heights, task.spec.criterion.maximise, style["color"])
         for place, final, run in zip(places, finals, runs, strict=True):
             if run is winner.chosen:
                 axes.plot(place, final, **_RING, clip_on=False)
@@ -85,14 +86,14 @@ def _sensitivity(task: Contest, winner: Contender, runs: Sequence[Run]) -> Pictu
         canvas.panels[0].set_yticks([])
     widen(canvas.panels[0])
 
-    for text, (_, look) in layers.items():
-        canvas.explain(text, look | {"linestyle": "none", "alpha": 0.5})
+    for text, (_, style) in layers.items():
+        canvas.explain(text, style | {"linestyle": "none", "alpha": 0.5})
     if winner.chosen and winner.chosen.status == "finished":
         canvas.explain("best so far" if winner.provisional else "winner", _RING | {"linestyle": "none"})
-    return canvas.picture(f"sensitivity_{task.stem(winner.name)}", caption, task.unfinished)
+    return canvas.picture(f"sensitivity_{file_stem(task, winner.name)}", caption, task.unfinished)
 
 
-def importance(task: Contest, importances: Importances) -> Iterator[Picture]:
+def importance(task: TaskComparison, importances: Importances) -> Iterator[Picture]:
     if not importances:
         return
     totals: Counter[str] = Counter()
@@ -116,8 +117,8 @@ def importance(task: Contest, importances: Importances) -> Iterator[Picture]:
     yield canvas.picture("importance", f"{IMPORTANCE} A blank was not searched.", task.unfinished)
 
 
-def budget(task: Contest) -> Iterator[Picture]:
-    look = looks(featured(task))
+def budget(task: TaskComparison) -> Iterator[Picture]:
+    style = styles(task.featured)
     reached = {each: np.array(values, dtype=float) for each, values in by_trials(task).items()}
     if not reached:
         return
@@ -129,11 +130,11 @@ def budget(task: Contest) -> Iterator[Picture]:
     for each, values in reached.items():
         heights = np.where(values > ceiling, np.nan, np.maximum(values, floor or -np.inf))
         axes.step(
-            np.arange(len(values)) + 1, heights, where="post", markevery=[-1], **look.get(each.name, OTHERS)
+            np.arange(len(values)) + 1, heights, where="post", markevery=[-1], **style.get(each.name, OTHERS)
         )
-        if each.name in look:
-            canvas.explain(each.title, look[each.name])
-    canvas.explain_others(sum(each.name not in look for each in reached))
+        if each.name in style:
+            canvas.explain(each.title, style[each.name])
+    canvas.explain_others(sum(each.name not in style for each in reached))
     axes.set(xlabel=SPENT_TITLES["trials"], ylabel=label(f"best {task.display.title(task.criterion)}"))
     axes.set_yscale("log" if floor else "linear")
     if max(map(len, reached.values())) > 50:
@@ -145,11 +146,12 @@ def budget(task: Contest) -> Iterator[Picture]:
     yield canvas.picture("tuning_budget", tuning_caption(task), task.unfinished)
 
 
-def _ceiling(task: Contest, winner: Contender) -> float:
+def _ceiling(task: TaskComparison, winner: MethodResult) -> float:
     """A trial that ran away, yet stayed finite, would flatten all the others."""
-    if task.outline.maximise or not winner.records(task.criterion):
+    criterion = task.spec.criterion
+    if criterion.maximise or not winner.records(criterion.own):
         return np.inf
-    heights = winner.band(task.criterion, "steps")[1]
+    heights = winner.band(criterion.own, "steps")[1]
     return _WORST_SHOWN * max(heights[0], heights[-1]) if heights[0] > 0 else np.inf
 
 

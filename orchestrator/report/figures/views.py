@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from bisweep.orchestrator.report.contender import Contender, column
-from bisweep.orchestrator.report.data import Contest
-from bisweep.orchestrator.report.exhibits import Picture
+from bisweep.orchestrator.analysis.comparison import TaskComparison
+from bisweep.orchestrator.analysis.method_result import MethodResult, column
 from bisweep.orchestrator.report.figures.canvas import Canvas, heading, label
 from bisweep.orchestrator.report.figures.lines import BANDS, SPENT_TITLES, draw_field, drawable
-from bisweep.orchestrator.report.figures.looks import DASHES, looks
 from bisweep.orchestrator.report.figures.scales import crop_spikes
-from bisweep.orchestrator.report.ranking import contestants, featured
+from bisweep.orchestrator.report.figures.styles import DASHES, styles
+from bisweep.orchestrator.report.items import Picture
+from bisweep.orchestrator.report.stems import file_stem
 from bisweep.tasks.display import Curves, Heatmap, ImageSheet, Lines, Paths, Shares, View
 
 _SHEET_COLUMNS = 8
@@ -27,13 +27,13 @@ _LANDMARKS: list[dict[str, Any]] = [
 ]
 
 
-def pictures(task: Contest, view: View) -> Iterator[Picture]:
+def pictures(task: TaskComparison, view: View) -> Iterator[Picture]:
     if type(view) in _DRAWERS:
         yield from _DRAWERS[type(view)](task, view)
 
 
-def _curves(task: Contest, view: Curves) -> Iterator[Picture]:
-    panels = [pair for pair in product(view.scores, view.against) if drawable(featured(task), *pair)]
+def _curves(task: TaskComparison, view: Curves) -> Iterator[Picture]:
+    panels = [pair for pair in product(view.scores, view.against) if drawable(task.featured, *pair)]
     if not panels:
         return
     canvas, cropped = Canvas(len(panels), height=2.2 if len(panels) < 3 else 1.7), False
@@ -45,18 +45,18 @@ def _curves(task: Contest, view: Curves) -> Iterator[Picture]:
     )
 
 
-def _paths(task: Contest, view: Paths) -> Iterator[Picture]:
+def _paths(task: TaskComparison, view: Paths) -> Iterator[Picture]:
     (_, main), *others = view.paths.items()
-    able = (each for each in featured(task) if each.finished and all(map(each.records, main)))
+    able = (each for each in task.featured if each.finished and all(map(each.records, main)))
     needed = {*filter(None, [view.region]), *view.landmarks}
     if not (winners := [each for each in able if needed <= each.finished[0].details.keys()]):
         return
-    canvas, look = Canvas(len(winners), height=1.7), looks(featured(task))
+    canvas, style = Canvas(len(winners), height=1.7), styles(task.featured)
     start: dict[str, Any] = _POINT | {"marker": "s", "fillstyle": "none", "markersize": 4}
     end: dict[str, Any] = _POINT | {"marker": "o", "markersize": 4}
     landmarks = dict(zip(view.landmarks, cycle(_LANDMARKS)))
     for axes, winner in zip(canvas.panels, winners, strict=True):
-        details, curve, colour = winner.finished[0].details, winner.curves[0], look[winner.name]["color"]
+        details, curve, colour = winner.finished[0].details, winner.curves[0], style[winner.name]["color"]
         if view.region:
             axes.fill(
                 *np.transpose(details[view.region]), facecolor="#EEEEEE", edgecolor="#999999", linewidth=0.6
@@ -78,14 +78,14 @@ def _paths(task: Contest, view: Paths) -> Iterator[Picture]:
         heading(axes, winner.label)
     for name, mark in {"start": start, "end": end, **landmarks}.items():
         canvas.explain(name, mark)
-    missing = ", ".join(each.title for each in featured(task) if not each.finished)
+    missing = ", ".join(each.title for each in task.featured if not each.finished)
     yield canvas.picture(
         view.name, view.caption + f" No run has finished for {missing}." * bool(missing), task.unfinished
     )
 
 
-def _image_sheets(task: Contest, view: ImageSheet) -> Iterator[Picture]:
-    best = {each.method: each for each in reversed(contestants(task))}.values()
+def _image_sheets(task: TaskComparison, view: ImageSheet) -> Iterator[Picture]:
+    best = {each.method: each for each in reversed(task.contestants)}.values()
     for winner in (each for each in _with_detail(task, view.detail) if each in best):
         run = winner.finished[0]
         sheet = run.details[view.detail]
@@ -116,10 +116,10 @@ def _image_sheets(task: Contest, view: ImageSheet) -> Iterator[Picture]:
             if "true" in sheet
             else f"{view.caption} Each has its label. They are from {winner.title} on seed {run.seed}."
         )
-        yield canvas.picture(f"{view.name}_{task.stem(winner.name)}", caption, task.unfinished)
+        yield canvas.picture(f"{view.name}_{file_stem(task, winner.name)}", caption, task.unfinished)
 
 
-def _heatmaps(task: Contest, view: Heatmap) -> Iterator[Picture]:
+def _heatmaps(task: TaskComparison, view: Heatmap) -> Iterator[Picture]:
     means = {
         each: each.unit(view.score)
         * np.array([run.details[view.detail] for run in each.finished], dtype=float).mean(0)
@@ -142,49 +142,49 @@ def _heatmaps(task: Contest, view: Heatmap) -> Iterator[Picture]:
     yield canvas.picture(view.name, view.caption, task.unfinished)
 
 
-def _lines(task: Contest, view: Lines) -> Iterator[Picture]:
+def _lines(task: TaskComparison, view: Lines) -> Iterator[Picture]:
     if not (winners := _with_detail(task, view.detail)):
         return
     canvas = Canvas(len(winners), height=1.7, sharey=view.joined)
     for axes, winner in zip(canvas.panels, winners, strict=True):
         for run in winner.finished[: None if view.joined else 1]:
             for index, (name, (x, y)) in enumerate(run.details[view.detail].items()):
-                look = _nth_look(index)
-                look |= {} if view.joined else {"linestyle": "none", "marker": "."}
-                axes.plot(x, y, **look, markersize=1.5)
+                style = _nth_style(index)
+                style |= {} if view.joined else {"linestyle": "none", "marker": "."}
+                axes.plot(x, y, **style, markersize=1.5)
                 if name:
-                    canvas.explain(name, look | {"markersize": 7})
+                    canvas.explain(name, style | {"markersize": 7})
         axes.set(xlabel=label(view.axis_labels[0]), ylabel=label(view.axis_labels[1]))
         heading(axes, winner.label)
     seeds = "Each seed has its own line." if view.joined else "Each panel shows one seed."
     yield canvas.picture(view.name, f"{view.caption} {seeds}", task.unfinished)
 
 
-def _shares(task: Contest, view: Shares) -> Iterator[Picture]:
-    if not (winners := [each for each in featured(task) if each.keys_from(view.prefix)]):
+def _shares(task: TaskComparison, view: Shares) -> Iterator[Picture]:
+    if not (winners := [each for each in task.featured if each.keys_from(view.prefix)]):
         return
     canvas = Canvas(len(winners), height=1.7, sharey=True)
     for axes, winner in zip(canvas.panels, winners, strict=True):
         for index, key in enumerate(winner.keys_from(view.prefix)):
-            (x, mean, error), look = winner.band(key, "oracle_cost"), _nth_look(index)
-            axes.plot(x, mean, **look)
-            axes.fill_between(x, mean - error, mean + error, color=look["color"], alpha=0.15, linewidth=0)
-            canvas.explain(key.removeprefix(view.prefix), look)
+            (x, mean, error), style = winner.band(key, "oracle_cost"), _nth_style(index)
+            axes.plot(x, mean, **style)
+            axes.fill_between(x, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0)
+            canvas.explain(key.removeprefix(view.prefix), style)
         axes.set(xlabel=SPENT_TITLES["oracle_cost"], ylabel=label(view.prefix.rstrip("_")))
         heading(axes, winner.label)
     yield canvas.picture(view.name, f"{view.caption} {BANDS}", task.unfinished)
 
 
-def _nth_look(index: int) -> dict[str, Any]:
+def _nth_style(index: int) -> dict[str, Any]:
     """matplotlib's ten colours, and then the same again with dashes."""
     return {"color": f"C{index % 10}", "linestyle": DASHES[index // 10 % len(DASHES)]}
 
 
-def _with_detail(task: Contest, name: str) -> list[Contender]:
-    return [each for each in featured(task) if each.finished and name in each.finished[0].details]
+def _with_detail(task: TaskComparison, name: str) -> list[MethodResult]:
+    return [each for each in task.featured if each.finished and name in each.finished[0].details]
 
 
-_DRAWERS: dict[type, Callable[[Contest, Any], Iterator[Picture]]] = {
+_DRAWERS: dict[type, Callable[[TaskComparison, Any], Iterator[Picture]]] = {
     Curves: _curves,
     Paths: _paths,
     Heatmap: _heatmaps,

@@ -1,12 +1,14 @@
 """A table's cells: rounded text for people, and whole numbers for the CSV file."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from bisweep.orchestrator.record.results import mean_and_error
-from bisweep.orchestrator.report.contender import Contender
-from bisweep.orchestrator.report.statistics import Difference
+from bisweep.orchestrator.analysis import statistics
+from bisweep.orchestrator.analysis.comparison import Gap
+from bisweep.orchestrator.analysis.method_result import MethodResult
+from bisweep.orchestrator.analysis.statistics import Difference, Estimate
+from bisweep.orchestrator.analysis.wording import digits
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,12 @@ class Cell:
 EMPTY = Cell("–")
 
 
-def named(contender: Contender, prefix: str = "") -> Cell:
-    return Cell(prefix + contender.label, key=prefix + contender.name + contender.note)
+def named(result: MethodResult, prefix: str = "") -> Cell:
+    return Cell(prefix + result.label, key=prefix + result.name + result.note)
 
 
-def number(value: float | None, digits: int = 4) -> Cell:
-    return EMPTY if value is None else Cell(_significant(value, digits), {"": value})
+def number(value: float | None, places: int = 4) -> Cell:
+    return EMPTY if value is None else Cell(digits(value, places), {"": value})
 
 
 def span(low: float, high: float) -> Cell:
@@ -40,21 +42,30 @@ def count(value: int) -> Cell:
     return Cell(str(value), {"": value})
 
 
-def estimate(values: Sequence[float], bold: bool = False) -> Cell:
+def estimate(found: Estimate | None, bold: bool = False) -> Cell:
     """Mean ± standard error."""
-    if not values:
+    if found is None:
         return EMPTY
-    found = mean_and_error(values)
-    mean, error = found["mean"], found["se"]
-    text = _beside(mean, error) + (f" ± {_beside(error, error)}" if error is not None else "")
-    return Cell(text, {"mean": mean, "se": error}, bold)
+    text = _beside(found.mean, found.se) + (f" ± {_beside(found.se, found.se)}" if found.se else "")
+    return Cell(text, {"mean": found.mean, "se": found.se}, bold)
 
 
-def interval(difference: Difference | None, bold: bool) -> Cell:
+def mean_of(values: Collection[float]) -> Cell:
+    return estimate(statistics.estimate(list(values)) if values else None)
+
+
+def gap(found: Gap | None) -> Cell:
+    if found is None:
+        return EMPTY
+    value, low, high = (digits(end, 3) for end in (found.value, found.low, found.high))
+    return Cell(f"{value} [{low}, {high}]", {"": found.value, "low": found.low, "high": found.high})
+
+
+def interval(difference: Difference | None) -> Cell:
     if difference is None:
         return EMPTY
-    mean, margin = difference.mean, difference.margin
-    text = "+" * (mean > 0) + _beside(mean, margin)
+    mean, margin, bold = difference.mean, difference.margin, difference.significant
+    text = ("+" if mean > 0 else "") + _beside(mean, margin)
     if margin is None:
         return Cell(text, {"mean": mean, "low": None, "high": None}, bold)
     low, high = mean - margin, mean + margin
@@ -63,13 +74,7 @@ def interval(difference: Difference | None, bold: bool) -> Cell:
 
 
 def _beside(value: float, error: float | None) -> str:
-    """To the place of the error's second digit."""
+    """A value rounded to the place of the error's second digit."""
     if not error or not 1e-5 <= error < 1e5:
-        return _significant(value, 2 if value == error else 4)
+        return digits(value, 2 if value == error else 4)
     return f"{value:.{max(0, 1 - math.floor(math.log10(error)))}f}".replace("-", "−")
-
-
-def _significant(value: float, digits: int) -> str:
-    if 10 ** (digits - 1) <= abs(value) < 1e7:
-        return f"{value:.0f}".replace("-", "−")
-    return (f"{value:#.{digits}g}" if value else "0").removesuffix(".").replace("-", "−")

@@ -1,78 +1,77 @@
-"""The differences between winners and controls, paired by seed."""
+"""The differences between winners and controls, paired by search or by seed."""
 
-import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from bisweep.orchestrator.report.contender import Contender
-from bisweep.orchestrator.report.data import Contest
-from bisweep.orchestrator.report.ranking import gap
-from bisweep.orchestrator.report.statistics import beyond_noise
+from bisweep.orchestrator.analysis.comparison import Pair, TaskComparison
+from bisweep.orchestrator.analysis.method_result import MethodResult
 from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, interval, named
 from bisweep.orchestrator.report.tables.table import ReportTable, Rows
 
 _INTERVALS = (
-    "The mean difference over shared seeds, with its own 95% t interval. It is bold if it stands after "
+    "The mean difference over shared {}, with its own 95% t interval. It is bold if it stands after "
     "the correction for the number of comparisons."
 )
-Pair = tuple[Contender, Contender]
 
 
-def differences(task: Contest) -> Iterator[ReportTable]:
-    scored = [each for each in task.by_criterion if each.finished]
+def differences(task: TaskComparison) -> Iterator[ReportTable]:
+    """Winners against controls. Repeated searches set methods against each other in the ranking instead."""
+    scored = [winner for winner in task.by_criterion if winner.finished]
     if not scored or not task.test_keys:
         return
-    among, against = (
-        list(combinations(scored, 2)),
-        [(each, control) for each in scored for control in task.controls],
-    )
-    cells = _gaps(task, among, len(scored) - 1) | _gaps(task, against)
+    unit = "searches" if task.is_tested else "seeds"
+    cells = {} if task.is_tested else _gaps(task, list(combinations(scored, 2)))
+    for control in task.controls:
+        cells |= _gaps(task, [(winner, control) for winner in scored])
     rows: Rows = [[named(first), named(second), *own] for (first, second), own in cells.items()]
-    columns = ["method", "minus", *task.test_titles, "seeds"]
+    columns, intervals = ["method", "minus", *task.test_titles, unit], _INTERVALS.format(unit)
+    if not task.is_tested:
+        intervals += " It holds for the settings that one search found, and not for the methods."
     if leading := [row for row, (first, _) in zip(rows, cells, strict=True) if first is scored[0]]:
-        criterion = task.display.title(task.criterion)
-        caption = f"The best winner on {criterion}, minus each other winner and each control."
-        yield ReportTable("differences", f"{caption} {_INTERVALS}", columns, leading)
+        rivals = "each control" if task.is_tested else "each other winner and each control"
+        caption = f"The best winner on {task.display.title(task.criterion)}, minus {rivals}. {intervals}"
+        yield ReportTable("differences", caption, columns, leading)
     if len(rows) > len(leading):
-        yield ReportTable("differences_all", f"Every pair. {_INTERVALS}", columns, rows, folded=True)
+        yield ReportTable("differences_all", f"Every pair. {intervals}", columns, rows, folded=True)
 
 
-def frozen_v(task: Contest) -> Iterator[ReportTable]:
-    pairs = ((each, task.frozen[each.name]) for each in task.winners if each.name in task.frozen)
-    cells = _gaps(task, [(winner, frozen) for winner, frozen in pairs if winner.finished and frozen.finished])
+def frozen_v(task: TaskComparison) -> Iterator[ReportTable]:
+    pairs = [(winner, task.frozen[winner.name]) for winner in task.winners if winner.name in task.frozen]
+    cells = _gaps(
+        task, [(winner, frozen) for winner, frozen in pairs if winner.finished and frozen.finished], True
+    )
     if rows := [[named(pair[0]), *own, _gain_kept(task, *pair)] for pair, own in cells.items()]:
         caption = (
-            f"What learning v is worth: each winner minus the same settings with v frozen. {_INTERVALS} "
+            "What learning v is worth: each winner minus the same settings with v frozen. "
+            f"{_INTERVALS.format('seeds')} "
             f"The last column is the share of the winner's gain in {task.display.title(task.criterion)}, "
             "from step 0, that remains with v frozen."
         )
         yield ReportTable("frozen_v", caption, ["method", *task.test_titles, "seeds", "gain kept (%)"], rows)
 
 
-def _gaps(task: Contest, pairs: Sequence[Pair], rivals: float = math.inf) -> dict[Pair, list[Cell]]:
-    """A cell for each test score, and one for the number of shared seeds."""
-    cells: dict[Pair, list[Cell]] = {pair: [] for pair in pairs}
-    for key in task.test_keys:
-        gaps = {pair: gap(task, *pair, key) for pair in pairs}
-        clear = beyond_noise(gaps, rivals)
-        for pair in pairs:
-            cells[pair].append(interval(gaps[pair], pair in clear))
-    for first, second in pairs:
-        shared = {run.seed for run in first.finished} & {run.seed for run in second.finished}
-        cells[first, second].append(count(len(shared)))
+def _gaps(task: TaskComparison, pairs: Sequence[Pair], by_seed: bool = False) -> dict[Pair, list[Cell]]:
+    """A cell for each test score, and one for the number of shared searches or seeds."""
+    columns = [task.differences(pairs, key, by_seed) for key in task.test_keys]
+    cells = {}
+    for pair in pairs:
+        found = [column[pair] for column in columns]
+        shared = max((difference.seeds for difference in found if difference), default=0)
+        cells[pair] = [*map(interval, found), count(shared)]
     return cells
 
 
-def _gain_kept(task: Contest, winner: Contender, frozen: Contender) -> Cell:
-    key, sign = task.criterion, 1 if task.outline.maximise else -1
-    gains = []
-    for each in (winner, frozen):
-        curves = zip(each.finished, each.curves, strict=False)
-        ends = {run.seed: (curve[0][1].get(key), curve[-1][1].get(key)) for run, curve in curves}
-        gains.append(
-            {seed: sign * (b - a) for seed, (a, b) in ends.items() if a is not None and b is not None}
-        )
-    whole, kept = (sum(each[seed] for seed in gains[0].keys() & gains[1].keys()) for each in gains)
+def _gain_kept(task: TaskComparison, winner: MethodResult, frozen: MethodResult) -> Cell:
+    criterion = task.spec.criterion
+    gains = [
+        {
+            run.seed: criterion.sign * (run.start - criterion.of(run))
+            for run in result.finished
+            if run.start is not None
+        }
+        for result in (winner, frozen)
+    ]
+    whole, kept = (sum(own[seed] for seed in gains[0].keys() & gains[1].keys()) for own in gains)
     return (
         Cell(f"{kept / whole * 100:z.0f}".replace("-", "−"), {"": kept / whole * 100}) if whole > 0 else EMPTY
     )

@@ -1,90 +1,104 @@
 """The tables of test scores: winners, controls and earlier winners."""
 
-import statistics
 from collections.abc import Iterator
-from itertools import combinations
 
-from bisweep.orchestrator.report.contender import Contender
-from bisweep.orchestrator.report.data import Contest
-from bisweep.orchestrator.report.ranking import favours_first, gap
-from bisweep.orchestrator.report.statistics import beyond_noise
-from bisweep.orchestrator.report.tables.cells import (
-    Cell,
-    estimate,
-    named,
-    number,
-)
+from bisweep.orchestrator.analysis.comparison import TaskComparison
+from bisweep.orchestrator.analysis.method_result import MethodResult
+from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, estimate, mean_of, named, number
 from bisweep.orchestrator.report.tables.table import ReportTable, Rows
 from bisweep.tasks.display import ScoreTable, Shares
 
-_BOLD = (
-    "Mean ± standard error over the seeds that finished. Bold marks a winner that is clearly ahead of every "
-    "other winner; a column with no bold has no such winner."
+_OVER_SEEDS = "Mean ± standard error over the seeds that finished."
+_OVER_SEARCHES = (
+    "Mean ± standard error over searches, which is geometric for a loss or a norm. Bold marks a "
+    "method that is clearly ahead of every other on the verdict's score."
 )
 
 
-def results(task: Contest) -> ReportTable:
-    listed = [each for winner in task.winners for each in (winner, task.frozen.get(winner.name)) if each]
-    best, criterion = _clear_bests(task), task.display.title(task.criterion)
+def results(task: TaskComparison) -> ReportTable:
+    """The scores that the verdict rests on."""
+    if not task.is_tested:
+        return _over_seeds(
+            task, "results", "Winners, each with its v-frozen control if it has one, then the controls."
+        )
+    rows: Rows = [
+        [named(result), *(_score(task, result, key) for key in task.test_keys), _replicates(task, result)]
+        for result in (*task.winners, *task.controls)
+    ]
+    caption = f"The best trial of each search, on test, and then the controls. {_OVER_SEARCHES}"
+    return ReportTable(
+        "results", caption, ["method", *task.test_titles, "searches"], rows, [len(task.winners)]
+    )
+
+
+def recommended(task: TaskComparison) -> Iterator[ReportTable]:
+    if task.is_tested:
+        about = (
+            "The settings that are recommended for each method: those of the best of its searches' winners."
+        )
+        yield _over_seeds(task, "recommended", about)
+
+
+def _over_seeds(task: TaskComparison, stem: str, about: str) -> ReportTable:
+    listed = [
+        result for winner in task.winners for result in (winner, task.frozen.get(winner.name)) if result
+    ]
+    criterion = task.display.title(task.criterion)
     rows: Rows = [
         [
-            named(each),
-            _selected_on(task, each),
-            *(_score(each, key, best) for key in task.test_keys),
-            _seeds(each),
-            *(number(_mean(each, spent), 3) for spent in ("oracle_cost", "seconds")),
+            named(result),
+            _selected_on(task, result),
+            *(mean_of(result.by_seed(key).values()) for key in task.test_keys),
+            _seeds(result),
+            *(mean_of(result.by_seed(spent).values()) for spent in ("oracle_cost", "seconds")),
         ]
-        for each in (*listed, *task.controls)
+        for result in (*listed, *([] if task.is_tested else task.controls))
     ]
-    columns = [
-        "method",
-        criterion + " in the search" * (criterion in task.test_titles),
-        *task.test_titles,
-        "seeds",
-        "oracle cost",
-        "seconds",
-    ]
-    caption = (
-        f"Winners, each with its v-frozen control if it has one, then the task's controls. {_BOLD} "
-        f"The {criterion} is that of seed 0, on which the search ran."
-    )
-    return ReportTable("results", caption, columns, rows, [len(listed)])
+    selected_on = f"{criterion} in the search" if criterion in task.test_titles else criterion
+    columns = ["method", selected_on, *task.test_titles, "seeds", "oracle cost", "seconds"]
+    caption = f"{about} {_OVER_SEEDS} The {criterion} is that of the trial itself, on its search's seed."
+    return ReportTable(stem, caption, columns, rows, [len(listed)])
 
 
-def declared(task: Contest) -> Iterator[ReportTable]:
+def declared(task: TaskComparison) -> Iterator[ReportTable]:
     for view in task.display.views:
         if isinstance(view, Shares):
             yield from _shares(task, view)
         if isinstance(view, ScoreTable) and {*(keys := [f"test_{name}" for name in view.scores])} & {
             *task.test_keys
         }:
-            plain = [*task.controls, *(each for each in task.winners if each.method in view.baselines)]
-            others, best = [each for each in task.winners if each not in plain], _clear_bests(task)
+            plain = [*task.controls, *(winner for winner in task.winners if winner.method in view.baselines)]
+            others = [winner for winner in task.winners if winner not in plain]
             rows: Rows = [
-                [named(each, prefix), *(_score(each, key, best) for key in keys), _seeds(each)]
+                [
+                    named(result, prefix),
+                    *(_score(task, result, key) for key in keys),
+                    _replicates(task, result),
+                ]
                 for prefix, listed in (("", plain), (view.prefix, others))
-                for each in listed
+                for result in listed
             ]
-            columns = ["method", *map(task.display.title, view.scores), "seeds"]
-            yield ReportTable(view.name, f"{view.caption} {_BOLD}", columns, rows, [len(plain)])
+            unit, means = ("searches", _OVER_SEARCHES) if task.is_tested else ("seeds", _OVER_SEEDS)
+            columns = ["method", *map(task.display.title, view.scores), unit]
+            yield ReportTable(view.name, f"{view.caption} {means}", columns, rows, [len(plain)])
 
 
-def _shares(task: Contest, view: Shares) -> Iterator[ReportTable]:
+def _shares(task: TaskComparison, view: Shares) -> Iterator[ReportTable]:
     if winners := [each for each in task.winners if each.finished and each.keys_from(view.prefix)]:
         rows: Rows = [
-            [key.removeprefix(view.prefix), *(_score(each, key, {}) for each in winners)]
+            [key.removeprefix(view.prefix), *(mean_of(each.by_seed(key).values()) for each in winners)]
             for key in winners[0].keys_from(view.prefix)
         ]
         caption = f"{view.caption} Each is the mean ± standard error at the end of the winner's runs."
         yield ReportTable(view.name, caption, [view.of, *(each.name for each in winners)], rows)
 
 
-def earlier_winners(task: Contest) -> Iterator[ReportTable]:
+def earlier_winners(task: TaskComparison) -> Iterator[ReportTable]:
     rows: Rows = []
     for winner in task.winners:
         for runs in winner.sweep.earlier_winners(winner.group):
             scores = ([winner.final_value(run, key) for run in runs] for key in task.test_keys)
-            cells = (estimate([value for value in values if value is not None]) for values in scores)
+            cells = (mean_of([value for value in values if value is not None]) for values in scores)
             chosen = runs[0]
             selected_on = number(winner.value(chosen, task.criterion))
             rows.append([named(winner), selected_on, *cells, winner.searched_settings(chosen)])
@@ -97,38 +111,31 @@ def earlier_winners(task: Contest) -> Iterator[ReportTable]:
         yield ReportTable("earlier_winners", caption, columns, rows)
 
 
-def _clear_bests(task: Contest) -> dict[str, Contender]:
-    """By score, the winner that lost no seed, and leads every other beyond noise."""
-    best = {}
-    for key in task.test_keys if task.scored else ():
-        rivals = [each for each in task.winners if each.by_seed(key)]
-        if len(rivals) > 1 and (higher := task.higher_is_better(key)) is not None:
-            rivals.sort(key=lambda each: _mean(each, key) or 0.0, reverse=higher)
-            gaps = {pair: gap(task, *pair, key) for pair in combinations(rivals, 2)}
-            clear = beyond_noise(gaps, len(rivals) - 1)
-            leads = {pair for pair in clear if favours_first(task, gaps[pair], key)}
-            if not rivals[0].lost and all((rivals[0], other) in leads for other in rivals[1:]):
-                best[key] = rivals[0]
-    return best
+def _score(task: TaskComparison, result: MethodResult, key: str) -> Cell:
+    if not task.is_tested:
+        return mean_of(result.by_seed(key).values())
+    first = task.standings[0]
+    is_clear_best = (
+        (key, result.name) == (task.measure, first.name) and bool(task.resolution) and not first.tied_with
+    )
+    return estimate(task.estimate(result, key), bold=is_clear_best)
 
 
-def _score(contender: Contender, key: str, best: dict[str, Contender]) -> Cell:
-    return estimate(list(contender.by_seed(key).values()), bold=best.get(key) is contender)
+def _replicates(task: TaskComparison, result: MethodResult) -> Cell:
+    if not task.is_tested or result.is_control:
+        return _seeds(result)
+    return count(len(result.searches)) if result.searches else EMPTY
 
 
-def _selected_on(task: Contest, contender: Contender) -> Cell:
-    run = contender.chosen
+def _selected_on(task: TaskComparison, result: MethodResult) -> Cell:
+    run = result.chosen
     if run is None:
         return Cell("no trial finished")
-    if contender.provisional and run.status == "unfinished":
-        return Cell(f"{number(contender.value(run, task.criterion)).text} at step {run.steps}")
-    return number(contender.final_value(run, task.criterion))
+    if result.provisional and run.status == "unfinished":
+        return Cell(f"{number(result.value(run, task.criterion)).text} at step {run.steps}")
+    return number(result.final_value(run, task.criterion))
 
 
-def _seeds(contender: Contender) -> Cell:
-    finished, tried = len(contender.finished), len(contender.runs)
+def _seeds(result: MethodResult) -> Cell:
+    finished, tried = len(result.finished), len(result.runs)
     return Cell(str(tried) if finished == tried else f"{finished} of {tried}", {"": finished, "tried": tried})
-
-
-def _mean(contender: Contender, key: str) -> float | None:
-    return statistics.fmean(values) if (values := contender.by_seed(key).values()) else None

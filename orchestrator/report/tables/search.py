@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.report.budgets import Race, is_adaptive
-from bisweep.orchestrator.report.contender import Contender
-from bisweep.orchestrator.report.data import Contest
+from bisweep.orchestrator.analysis.budgets import RanksByBudget, is_adaptive
+from bisweep.orchestrator.analysis.comparison import TaskComparison
+from bisweep.orchestrator.analysis.method_result import MethodResult
+from bisweep.orchestrator.model.run import Run
 from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, named, number
 from bisweep.orchestrator.report.tables.table import ReportTable, Rows
-from bisweep.search_spaces import Axis, Multiple, Range
+from bisweep.search_spaces.axes import Axis, Multiple, Range
 from bisweep.search_spaces.method_space import show
 
 STATUSES = ("finished", "pruned", "diverged", "failed")
@@ -18,7 +18,7 @@ IMPORTANCE = (
     "Which settings mattered: each one's share of what set a method's best trials apart from its others "
     "(Optuna's PED-ANOVA). It depends on the ranges searched, and is rough with few trials."
 )
-Importances = Mapping[Contender, Mapping[str, float]]
+Importances = Mapping[MethodResult, Mapping[str, float]]
 
 
 def axis_title(name: str, axis: Axis) -> str:
@@ -30,10 +30,10 @@ def drawn(run: Run, name: str, axis: Axis) -> Any:
     return run.proposal[name] if isinstance(axis, Multiple) else run.settings[name]
 
 
-def trials(task: Contest) -> ReportTable:
+def trials(task: TaskComparison) -> ReportTable:
     rows: Rows = []
     for winner in task.winners:
-        runs, planned = winner.trials, winner.sweep.outline.groups[winner.group].trials
+        runs, planned = winner.trials, winner.sweep.spec.groups[winner.group].trials * len(winner.searches)
         left = [count(max(0, planned - sum(run.status != "unfinished" for run in runs)))]
         cost = number(sum(run.metrics.get("oracle_cost") or 0.0 for run in runs))
         rows.append([named(winner), count(planned), *_counts(runs), *(left if task.unfinished else ()), cost])
@@ -42,14 +42,14 @@ def trials(task: Contest) -> ReportTable:
     return ReportTable("trials", caption, columns, rows)
 
 
-def settings(task: Contest) -> Iterator[ReportTable]:
+def settings(task: TaskComparison) -> Iterator[ReportTable]:
     rows: Rows = [[named(each), each.searched_settings(each.chosen)] for each in task.winners if each.chosen]
     if rows:
         caption = "Each winner's value of the settings that were searched. Its file in winners/ has them all."
         yield ReportTable("settings", caption, ["method", "settings"], rows)
 
 
-def stopped(task: Contest) -> Iterator[ReportTable]:
+def stopped(task: TaskComparison) -> Iterator[ReportTable]:
     """Crashes, and the runs whose loss leaves a mean short of seeds."""
     reasons = Counter(
         (each, run.role, run.status, run.stop_reason)
@@ -78,9 +78,9 @@ def importance(importances: Importances) -> Iterator[ReportTable]:
         )
 
 
-def sensitivity(task: Contest) -> Iterator[ReportTable]:
+def sensitivity(task: TaskComparison) -> Iterator[ReportTable]:
     rows: Rows = []
-    choose = max if task.outline.maximise else min
+    choose = max if task.spec.criterion.maximise else min
     for winner in task.winners:
         for name, axis in winner.searched.items():
             for value in () if isinstance(axis, Range) else axis.values:
@@ -97,7 +97,7 @@ def sensitivity(task: Contest) -> Iterator[ReportTable]:
         yield ReportTable("sensitivity", caption, columns, rows, folded=True)
 
 
-def tuning_caption(task: Contest) -> str:
+def tuning_caption(task: TaskComparison) -> str:
     text = f"The best {task.display.title(task.criterion)} among "
     if is_adaptive(task):
         text += "each method's first n trials."
@@ -112,25 +112,25 @@ def tuning_caption(task: Contest) -> str:
     return text
 
 
-def ranking(task: Contest, race: Race) -> ReportTable:
+def ranking(task: TaskComparison, ranks: RanksByBudget) -> ReportTable:
     rows: Rows = [
-        [named(each), *map(_ranked, values, race.ranks[each])] for each, values in race.values.items()
+        [named(each), *map(_ranked, values, ranks.ranks[each])] for each, values in ranks.values.items()
     ]
-    if race.spent == "trials":
+    if ranks.spent == "trials":
         caption = (
             f"{tuning_caption(task)} In brackets, the rank; there is none where pruning hides a method's "
             "value. A method with fewer than n trials keeps its best."
         )
-        for row, each in zip(rows, race.values, strict=True):
+        for row, each in zip(rows, ranks.values, strict=True):
             row.insert(1, count(sum(run.status != "unfinished" for run in each.trials)))
-        columns = ["method", "trials", *(f"n = {n:.0f}" for n in race.budgets)]
+        columns = ["method", "trials", *(f"n = {n:.0f}" for n in ranks.budgets)]
         return ReportTable("ranking_by_budget", caption, columns, rows, folded=True)
-    stem, unit = ("cost", "passes") if race.spent == "oracle_cost" else ("seconds", "seconds")
+    stem, unit = ("cost", "passes") if ranks.spent == "oracle_cost" else ("seconds", "seconds")
     caption = (
         f"Each winner's mean {task.display.title(task.curve_key)}, and its rank, after so many {unit}. "
         "The winners were tuned for the whole budget, and one that has ended keeps its last value."
     )
-    columns = ["method", *(f"{float(f'{budget:.3g}'):g} {unit}" for budget in race.budgets)]
+    columns = ["method", *(f"{float(f'{budget:.3g}'):g} {unit}" for budget in ranks.budgets)]
     return ReportTable(f"ranking_by_{stem}", caption, columns, rows, folded=True)
 
 

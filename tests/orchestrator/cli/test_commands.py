@@ -7,14 +7,13 @@ from dataclasses import replace
 
 import pytest
 
+from bisweep.orchestrator.analysis.caveats import caveats
 from bisweep.orchestrator.cli.parser import main
-from bisweep.orchestrator.planning.continuation import continued
-from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.model.options import Options
+from bisweep.orchestrator.model.run import Run
 from bisweep.orchestrator.planning.plan import make_plan
-from bisweep.orchestrator.record import manifest as folder
-from bisweep.orchestrator.record.caveats import caveats
-from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.tracking.store import without_password
+from bisweep.orchestrator.planning.resume import merge_with_stored
+from bisweep.orchestrator.store import folder
 
 SWEEP = "sweep cleaning-digits --space quick --methods bome"
 
@@ -34,7 +33,7 @@ def call(capsys, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("command", ["--help", "list"])
 def test_looking_around_imports_neither_ray_nor_mlflow(command):
-    line = [sys.executable, "-X", "importtime", "-m", "bisweep.orchestrator", command]
+    line = [sys.executable, "-X", "importtime", "-m", "bisweep", command]
     result = subprocess.run(line, capture_output=True, text=True, check=True)
     imported = {each.rpartition("|")[2].strip() for each in result.stderr.splitlines()}
     assert "bisweep.orchestrator.cli.parser" in imported
@@ -98,6 +97,14 @@ def test_a_dry_run_lists_and_estimates_and_writes_nothing(call, tmp_path):
         (f"{SWEEP} --methods ,", "no method"),
         (f"{SWEEP} --search random --trials 200000", "limit is 100,000"),
         (f"{SWEEP} --threads 5000", "this machine has"),
+        (f"{SWEEP} --workers 100000", "allow at most"),
+        (f"{SWEEP} --cost 10 --set inner_steps=1,10000000", "one step of bome costs at least 1e+07 passes"),
+        ("run cleaning-digits stocbio --cost 10 --set solver_steps=1e9", "Lower solver_steps"),
+        ("compare cleaning-digits --cost 10 --set inner_steps=1e9", "Lower inner_steps"),
+        (f"{SWEEP} --executor local --address auto", "address is for Ray"),
+        ("compare quadratic --score retrained", "no inner problem to solve again"),
+        ("compare quadratic --searches 1000", "at most 100"),
+        ("compare cleaning-digits --set task.noise=0.2,7", "noise must be"),
         (f"{SWEEP} --address nowhere", "HOST:PORT"),
         (f"{SWEEP} --tracking-uri nonsense://x", "MLflow"),
         (f"{SWEEP} --set eta=1,2,3 --by eta --search random --space auto --trials 40000", "limit is 100,000"),
@@ -145,7 +152,7 @@ def test_a_space_past_a_limit_is_refused(call, tmp_path, text, words):
 
 def test_a_long_budget_is_stored_exactly(begun, call, tmp_path):
     plan = make_plan("cleaning-digits", Options(methods=["bome"], space="quick", steps=1234567))
-    folder.write_manifest(tmp_path / "out", replace(begun, outline=plan.outline))
+    folder.write_spec(tmp_path / "out", replace(begun, budget=plan.spec.budget))
     assert "was 1234567 steps, and is now 1234568" in call(f"{SWEEP} --out out --steps 1234568", expect=2).err
 
 
@@ -178,9 +185,9 @@ def test_an_out_that_holds_something_else_is_left_alone(call, tmp_path):
 @pytest.fixture
 def begun(tmp_path):
     plan = make_plan("cleaning-digits", Options(methods=["bome"], space="quick"))
-    manifest = folder.Manifest("out", plan.outline, plan.task.prepare(), None, None, id="1")
+    manifest = replace(plan.spec, name="out", data_checksum=plan.task.prepare())
     (tmp_path / "out").mkdir()
-    folder.write_manifest(tmp_path / "out", manifest)
+    folder.write_spec(tmp_path / "out", manifest)
     return manifest
 
 
@@ -209,14 +216,14 @@ def test_a_changed_sweep_is_refused_with_the_difference(call, begun, tmp_path, f
 def test_additions_are_accepted(begun, tmp_path):
     options = Options(methods=["itd", "bome"], space="quick", seeds=9, settings={"eta": "2,0.1,0.5,0.9"})
     plan = make_plan("cleaning-digits", options)
-    wider = replace(begun, id="", outline=plan.outline)
-    assert continued(tmp_path / "out", wider, plan, False) == (replace(wider, id=begun.id), [])
+    plan.spec.data_checksum = begun.data_checksum
+    assert merge_with_stored(tmp_path / "out", plan) == (replace(plan.spec, id=begun.id, name="out"), [])
 
 
 def test_other_data_or_a_newer_format_is_refused(call, begun, tmp_path):
-    folder.write_manifest(tmp_path / "out", replace(begun, data_checksum="other"))
+    folder.write_spec(tmp_path / "out", replace(begun, data_checksum="other"))
     assert "checksum was other" in call(f"{SWEEP} --out out", expect=2).err
-    folder.write_manifest(tmp_path / "out", replace(begun, format=folder.FORMAT + 1))
+    folder.write_json(tmp_path / "out/sweep.json", begun.to_json() | {"format": folder.FORMAT + 1})
     assert "newer bisweep" in call(f"{SWEEP} --out out", expect=2).err
 
 
@@ -240,19 +247,17 @@ def test_warnings_of_unequal_budgets_and_grid_edges():
         return Run("search", method, method, values, winner=True, metrics={"oracle_cost": cost})
 
     winners = [winner("bome", 440, outer_lr=1000, eta=0.5, momentum=0.9), winner("itd", 2000, outer_lr=100)]
-    trials, cost, edge = caveats(
-        plan.outline, winners, {name: each.axes for name, each in plan.outline.groups.items()}
-    )
+    trials, cost, edge = caveats(plan.spec, winners)
     assert "bome 30, itd 10" in trials and "bome 440, itd 2000" in cost
     assert edge == "bome's winner is on the upper edge of its grid, at outer_lr = 1000"
 
 
-def test_passwords_are_not_stored():
-    assert (
-        without_password("--tracking-uri postgresql://me:p@ss@db:5432/x")
-        == "--tracking-uri postgresql://me@db:5432/x"
-    )
-    assert without_password("http://localhost:5000/a@b") == "http://localhost:5000/a@b"
+def test_by_takes_several_settings():
+    options = Options(methods=["bome", "itd"], by="eta,momentum", settings={"eta": "0.1,1"})
+    assert list(make_plan("cleaning-digits", options).spaces) == [
+        *(f"bome[eta={eta},momentum={momentum}]" for eta in (0.1, 1) for momentum in (0, 0.9)),
+        *(f"itd[momentum={momentum}]" for momentum in (0, 0.9)),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -260,4 +265,4 @@ def test_passwords_are_not_stored():
     [({}, True), ({"steps": 50}, False), ({"methods": ["bome", "saba"]}, False), ({"search": "tpe"}, False)],
 )
 def test_pruning_is_the_default_only_where_it_was_shown_safe(options, prunes):
-    assert make_plan("cleaning-digits", Options(**options)).outline.prune is prunes
+    assert make_plan("cleaning-digits", Options(**options)).spec.prune is prunes

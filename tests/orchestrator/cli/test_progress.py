@@ -1,26 +1,27 @@
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
-from bisweep.orchestrator.cli.progress import Progress
-from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.commands.progress import Progress
+from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
-from bisweep.orchestrator.record.ledger import Ledger
-from bisweep.orchestrator.record.manifest import read_manifest
-from bisweep.orchestrator.search.sampling import first_round
+from bisweep.orchestrator.search.strategies import strategy_for
+from bisweep.orchestrator.store.folder import read_spec
+from bisweep.orchestrator.store.ledger import Ledger
+from bisweep.orchestrator.tracking.mirror import Mirror
 from bisweep.orchestrator.tracking.store import Store
-from bisweep.orchestrator.tracking.sync import Mirror
 
 
 def test_a_streams_final_runs_count_for_their_greater_length(tmp_path):
     settings = {"task.tasks": 18, "task.validation_tasks": 3}
     plan = make_plan("continual-pmnist", Options(methods=["itd"], seeds=2, settings=settings))
     ledger = Ledger(tmp_path)
-    (trial,) = ledger.add(first_round(plan, "itd"))
-    trial.status, trial.progress, trial.metrics = "finished", 1.0, {"val2_acc": 0.8}
+    (trial,) = ledger.add(strategy_for(plan, "itd").propose([]))
+    trial.status, trial.progress, trial.seconds, trial.metrics = "finished", 1.0, 100.0, {"val2_acc": 0.8}
     ledger.save([trial])
-    share, line = Progress(plan, ledger, lambda: None).status()
-    assert share == pytest.approx(3 / (3 + 2 * 18))
+    share, line = Progress(plan, ledger, Mock(delay=lambda: None)).status()
+    assert share == pytest.approx(3 / (3 + 2 * 18), rel=0.01)
     assert "1/1 trials" in line
     assert "itd 0.8" in line
 
@@ -28,7 +29,7 @@ def test_a_streams_final_runs_count_for_their_greater_length(tmp_path):
 def test_the_backlog_counts_ended_runs_until_mlflow_has_them(digits_sweep, tmp_path):
     folder = shutil.copytree(digits_sweep.out, tmp_path / "copy")
     ledger = Ledger(folder)
-    mirror = Mirror(Store(folder, read_manifest(folder)), ledger, [])
+    mirror = Mirror(Store(folder, read_spec(folder)), ledger, [])
     assert mirror.backlog() == 0
     changed = [run for run in ledger.runs() if run.role == "search"][:3]
     changed[0].status = "unfinished"

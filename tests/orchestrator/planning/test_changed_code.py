@@ -12,10 +12,10 @@ import bisweep
 from bisweep.errors import UsageError
 from bisweep.methods import METHODS, bome
 from bisweep.orchestrator import Results, sweep
-from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.codehash.fingerprint import fingerprint as fingerprint_of
+from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
 from bisweep.orchestrator.planning.plugins import load_plugins
-from bisweep.orchestrator.record.fingerprint import Fingerprint
 from bisweep.tasks import TASKS
 
 FILES = {
@@ -99,7 +99,7 @@ def edit(tmp_path, registries):
 def test_an_edit_changes_the_fingerprint_of_what_reaches_it(edit, tmp_path, file, old, new, changed):
     def fingerprints():
         load_plugins([tmp_path / "mine.py"])
-        return {"method": Fingerprint.of(METHODS["mine"]), "task": Fingerprint.of(TASKS["shifted"])}
+        return {"method": fingerprint_of(METHODS["mine"]), "task": fingerprint_of(TASKS["shifted"])}
 
     before = fingerprints()
     edit(file, old, new)
@@ -112,7 +112,7 @@ def test_an_edit_to_the_network_or_data_of_a_scripts_task_is_seen(tmp_path, regi
     found = []
     for text in (source, f"# A comment.\n{source}", source.replace(old, new)):
         script.write_text(text)
-        found.append(Fingerprint.of(runpy.run_path(str(script), run_name="__main__")["DecayDigits"]))
+        found.append(fingerprint_of(runpy.run_path(str(script), run_name="__main__")["DecayDigits"]))
     assert found[0] == found[1] != found[2]
 
 
@@ -158,10 +158,10 @@ def test_values_of_many_kinds_are_compared_and_a_cache_is_not(tmp_path, registri
             for name, each in sys.modules.items()
             if name.startswith("bisweep_plugin") and each.__file__ == str(tmp_path / "script.py")
         )
-        before = Fingerprint.of(module.Mine)
+        before = fingerprint_of(module.Mine)
         module.Mine().memory()
         (tmp_path / "script.py").write_text(f"# Moves every line.\n{SCRIPT.format(top=text)}")
-        assert Fingerprint.of(module.Mine) == before
+        assert fingerprint_of(module.Mine) == before
         return before
 
     assert fingerprint(top) == fingerprint(top) != fingerprint(top.replace(old, new))
@@ -242,11 +242,13 @@ def test_a_built_in_is_compared_by_source_within_a_version_and_by_revision_acros
     assert "made with bisweep 0.1.9, and goes on with" in capsys.readouterr().err
 
 
-def test_a_tasks_default_outranks_a_methods_own_with_a_note_unless_it_insists(edit, tmp_path, capsys):
+def test_a_tasks_default_outranks_a_methods_own_with_a_note_unless_it_insists(edit, tmp_path):
     def outer_lr():
         options = Options(methods=["mine"], plugins=[tmp_path / "mine.py"], space="auto")
-        defaults = make_plan("cleaning-digits", replace(options, cost=10)).spaces["mine"].defaults
-        return defaults.outer_lr, "takes the place of mine's own, 0.03" in capsys.readouterr().err
+        plan = make_plan("cleaning-digits", replace(options, cost=10))
+        return plan.spaces["mine"].defaults.outer_lr, "takes the place of mine's own, 0.03" in "".join(
+            plan.notes
+        )
 
     assert outer_lr() == (1000, True)
     edit("mine.py", "above=0", "above=0, insist=True")

@@ -12,8 +12,8 @@ from contextlib import suppress
 
 import pytest
 
-from bisweep.orchestrator.record.manifest import read_manifest
-from bisweep.orchestrator.record.results import Results
+from bisweep.orchestrator.analysis.results import Results
+from bisweep.orchestrator.store.folder import read_spec
 from bisweep.orchestrator.tracking.store import Store
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -66,7 +66,7 @@ def address(browser, reported):
 
 
 def test_the_page_is_attached_to_the_winners_final_runs_and_adds_no_run(reported, digits_sweep):
-    client, experiment = Store(reported, read_manifest(reported)).open()
+    client, experiment = Store(reported, read_spec(reported)).open()
     runs = client.search_runs([experiment])
     assert len(runs) == len(Results(reported).runs)
     for run in runs:
@@ -78,7 +78,7 @@ def test_the_page_is_attached_to_the_winners_final_runs_and_adds_no_run(reported
 def test_the_report_shows_the_sweeps_figures_and_fetches_nothing(page, reported, digits_sweep):
     location = (reported / "report" / "index.html").as_uri()
     page.goto(location)
-    assert page.locator("h1").inner_text() == read_manifest(reported).name
+    assert page.locator("h1").inner_text() == read_spec(reported).name
     widths = page.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)")
     assert len(widths) == len(list(reported.glob("report/figures/*.pdf"))) >= 12
     assert all(widths)
@@ -98,7 +98,7 @@ def test_mlflow_lists_groups_and_compares_runs_and_has_the_models_and_the_report
     results, server = Results(reported), address.partition("#")[0]
     page.goto(address)
     page.get_by_text("bisweep.group: bome, bisweep.role: final").wait_for()
-    page.get_by_role("link", name=results.manifest.experiment).first.wait_for()
+    page.get_by_role("link", name=results.spec.experiment).first.wait_for()
 
     def row(name):
         """The grid keeps a row's pinned cells and its other cells apart."""
@@ -122,9 +122,9 @@ def test_mlflow_lists_groups_and_compares_runs_and_has_the_models_and_the_report
 
     page.goto(f"{server}#/models")
     for method in ("bome", "itd"):
-        model = page.get_by_role("row").filter(has_text=f"{results.manifest.id[:8]}-{method}")
+        model = page.get_by_role("row").filter(has_text=f"{results.spec.id[:8]}-{method}")
         model.get_by_text("Version 2").wait_for()
 
     page.goto(f"{server}{winners_page.lstrip('/')}/artifacts/report/index.html")
-    assert page.frame_locator("iframe").locator("h1").inner_text() == results.manifest.name
+    assert page.frame_locator("iframe").locator("h1").inner_text() == results.spec.name
     assert all(url.startswith((server, "data:", "blob:")) for url in page.fetched)

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from bisweep.methods import METHODS
-from bisweep.orchestrator.report.contender import Contender
+from bisweep.orchestrator.analysis.method_result import MethodResult
 from bisweep.orchestrator.report.figures import curves
 from bisweep.orchestrator.report.figures import search as search_figures
 from bisweep.orchestrator.report.figures import views as task_views
 from bisweep.orchestrator.report.figures.canvas import Canvas
-from bisweep.orchestrator.report.figures.looks import _BUILT_IN, looks
+from bisweep.orchestrator.report.figures.styles import _BUILT_IN, styles
 from bisweep.orchestrator.report.tables import scores as score_tables
 from bisweep.tasks import TASKS
 from bisweep.tasks.display import COMMON_VIEWS
@@ -20,7 +20,7 @@ def panels_not_files(monkeypatch):
 
 
 def entries(*methods):
-    return [Contender(None, "", method, f"{method}{n}", "", None, []) for n, method in enumerate(methods)]
+    return [MethodResult(None, "", method, f"{method}{n}", "", None, []) for n, method in enumerate(methods)]
 
 
 def view(task, name):
@@ -32,21 +32,21 @@ def heights(axes):
     return {float(y) for line in axes.lines for y in np.atleast_1d(line.get_ydata()) if np.isfinite(y)}
 
 
-def test_a_methods_look_is_its_own_whatever_its_company():
+def test_a_methods_style_is_its_own_whatever_its_company():
     built_in = [
         name for name, kind in TASKS["continual-pmnist"].methods().items() if "bisweep." in kind.__module__
     ]
     assert set(built_in) <= set(_BUILT_IN)
     assert len(built_in) > len(set(built_in) & set(METHODS)) >= 16
-    together = list(looks(entries(*built_in, "mine")).values())
-    assert together == [looks(entries(name))[f"{name}0"] for name in (*built_in, "mine")]
-    assert len({look["color"] for look in together}) == len(together)
+    together = list(styles(entries(*built_in, "mine")).values())
+    assert together == [styles(entries(name))[f"{name}0"] for name in (*built_in, "mine")]
+    assert len({style["color"] for style in together}) == len(together)
 
 
 def test_the_values_of_an_ablation_differ_in_dash():
-    found = looks(entries(*["bome"] * 4)).values()
-    assert len({look["linestyle"] for look in found}) == 4
-    assert len({look["marker"] for look in found}) == 1
+    found = styles(entries(*["bome"] * 4)).values()
+    assert len({style["linestyle"] for style in found}) == 4
+    assert len({style["marker"] for style in found}) == 1
 
 
 def test_a_band_is_the_standard_error_at_steps_that_every_seed_reached(invented):

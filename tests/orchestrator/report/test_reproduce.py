@@ -1,11 +1,11 @@
 import shlex
 import tomllib
-from dataclasses import fields, replace
+from dataclasses import fields
 
 import pytest
 
 from bisweep.orchestrator.cli.parser import parser
-from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.report.output import replace_report
 from bisweep.orchestrator.report.reproduce import listings
 
@@ -29,7 +29,7 @@ def follow(listing, swept, out):
     """Run the listing's command, as the command line reads it."""
     given = vars(parser().parse_args(shlex.split(listing.command)[1:]))
     names = {each.name for each in fields(Options) if each.metadata} - {"settings", "out"}
-    return swept(out, given["task"], **{name: given[name] for name in names})
+    return swept(out, given["task"], given["command"] == "compare", **{name: given[name] for name in names})
 
 
 def outcomes(runs):
@@ -42,8 +42,16 @@ def outcomes(runs):
         {},
         {"cost": 60.0},
         {"space": "auto", "methods": ["bome", "itd"], "cost": 30.0, "trials": 9, "seeds": 1},
+        {
+            "space": "auto",
+            "methods": ["bome", "itd"],
+            "cost": 30.0,
+            "seeds": 1,
+            "searches": 2,
+            "controls": False,
+        },
     ],
-    ids=["steps", "cost", "auto"],
+    ids=["steps", "cost", "auto", "searches"],
 )
 def test_the_reports_commands_repeat_the_sweep_and_its_winner(swept, tmp_path, asked):
     (tmp_path / "mine.toml").write_text(RANGES)
@@ -54,11 +62,13 @@ def test_the_reports_commands_repeat_the_sweep_and_its_winner(swept, tmp_path, a
     replace_report(tmp_path / "report", for_disk)
 
     again = follow(whole, swept, tmp_path / "again")
-    assert again.outline.groups == first.outline.groups
+    assert again.spec.groups == first.spec.groups
     assert outcomes(again.sweeps[0].runs) == outcomes(first.sweeps[0].runs)
 
     alone = follow(winners[1], swept, tmp_path / "alone")
     assert len(alone.sweeps[0].trials) == 1
+    file_alone = swept(tmp_path / "file", "toy-coreset", space=tmp_path / "report" / winners[1].path)
+    assert file_alone.spec.budget == first.spec.budget
     assert outcomes(alone.winners[0].runs) == outcomes(first.winners[1].runs)
 
 
@@ -66,7 +76,7 @@ def test_odd_names_and_plugins_survive(invented, tmp_path):
     name = 'a."b"\\ <η>'
     task = invented({name: [("finished", 0.5)]})
     command = "bisweep sweep t --plugin 'my file.py' --plugin=b.py"
-    task.sweeps[0].manifest = replace(task.sweeps[0].manifest, command=command)
+    task.spec.command = command
     given, _, winner = listings(task, tmp_path)
     assert given.command == command
     assert shlex.split(winner.command)[-4:] == ["--plugin", "my file.py", "--plugin", "b.py"]
@@ -75,5 +85,5 @@ def test_odd_names_and_plugins_survive(invented, tmp_path):
 
 def test_trials_that_a_users_own_program_chose_have_a_command_for_the_winner_alone(invented, tmp_path):
     task = invented({"a": [("finished", 0.5)]}, search="tune")
-    task.sweeps[0].manifest = replace(task.sweeps[0].manifest, command=None)
+    task.spec.command = None
     assert [each.path for each in listings(task, tmp_path)] == ["winners/a.toml"]

@@ -1,16 +1,17 @@
+import math
 from contextlib import closing
 
 import pytest
 
-from bisweep.orchestrator.record.ledger import Ledger
-from bisweep.orchestrator.record.results import Results
-from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.report.budgets import races
-from bisweep.orchestrator.report.data import Contest
-from bisweep.orchestrator.report.tables import differences
+from bisweep.orchestrator.analysis.budgets import ranks_by_budget
+from bisweep.orchestrator.analysis.comparison import Comparison, TaskComparison
+from bisweep.orchestrator.analysis.results import Results
+from bisweep.orchestrator.analysis.verdict import verdict
+from bisweep.orchestrator.model.run import Run
+from bisweep.orchestrator.report.tables import differences, rankings
 from bisweep.orchestrator.report.tables import scores as score_tables
 from bisweep.orchestrator.report.tables import search as search_tables
-from bisweep.orchestrator.report.verdict import verdict
+from bisweep.orchestrator.store.ledger import Ledger
 
 ONE_EACH = {"a": [("finished", 0.5)], "b": [("finished", 0.6)]}
 ACCURACY = "test accuracy (%)"
@@ -23,19 +24,30 @@ def bold_rows(table):
 @pytest.mark.parametrize(
     ("a", "b", "bold"),
     [
-        pytest.param([0.91, 0.72, 0.83], [0.89, 0.701, 0.809], ["a"], id="clear only when paired"),
-        pytest.param([0.89, 0.701, 0.809], [0.91, 0.72, 0.83], ["b"], id="against the validation order"),
+        pytest.param([0.89, 0.701, 0.809], [0.91, 0.72, 0.83], ["a"], id="clear only when paired"),
+        pytest.param([0.91, 0.72, 0.83], [0.89, 0.701, 0.809], ["b"], id="the second"),
         pytest.param([0.93, 0.90, 0.92], [0.90, 0.91, 0.90], [], id="within noise"),
-        pytest.param([0.99], [0.1], [], id="one seed"),
-        pytest.param([0.9, 0.8], [0.8, 0.7], [], id="no spread"),
-        pytest.param([0.91, 0.72, 0.83, None], [0.89, 0.701, 0.809, 0.8], [], id="the leader lost a seed"),
+        pytest.param([0.1], [0.99], [], id="one search"),
+        pytest.param([0.1, 0.1, 0.1, math.inf], [0.89, 0.701, 0.809, 0.8], [], id="the leader lost a search"),
         pytest.param([0.91, 0.72, 0.83], [None, None, None], [], id="nothing to compare with"),
     ],
 )
-def test_bold_needs_a_lead_beyond_noise(invented, a, b, bold):
-    table = score_tables.results(invented(ONE_EACH, {"a": a, "b": b}))
+def test_bold_needs_a_lead_beyond_noise(repeated, a, b, bold):
+    table = score_tables.results(repeated({"a": a, "b": b}))
     assert bold_rows(table) == bold
     assert (r"\textbf" in table.latex(), "**" in table.markdown(), "<b>" in table.html()) == (bool(bold),) * 3
+
+
+def test_each_table_of_a_comparison_has_both_scores(repeated, records):
+    task = repeated(
+        {"a": [0.2, 0.3, 0.25], "b": [0.4, 0.7, 0.5]}, own={"b": 0.1}, controls={"plain": [0.6] * 3}
+    )
+    for table in (score_tables.results(task), *score_tables.recommended(task), *rankings.ranking(task)):
+        assert float(records(table)[1]["test loss mean"]) == pytest.approx(0.1)
+        assert float(records(table)[1]["test retrained loss mean"]) >= 0.4
+    assert float(
+        records(next(differences.differences(task)))[0]["test retrained loss mean"]
+    ) == pytest.approx(-0.35)
 
 
 def test_results_put_each_frozen_control_under_its_winner_and_count_lost_seeds(invented, records):
@@ -68,7 +80,7 @@ def test_a_pruned_trials_last_value_is_never_taken_for_a_result(invented, record
     assert [trials[name] for name in ("trials", *search_tables.STATUSES)] == ["5", "1", "2", "1", "1"]
     best = [row["best validation 2 loss"] for row in records(*search_tables.sensitivity(task))]
     assert best[:5] == ["", "0.5", "", "", ""]
-    a, b = records(search_tables.ranking(task, races(task)[0]))
+    a, b = records(search_tables.ranking(task, ranks_by_budget(task)[0]))
     assert (a["n = 2 value"], b["n = 2 value"], b["n = 2 rank"]) == ("", "0.6", "")
     assert (a["n = 5 value"], a["n = 5 rank"], b["n = 5 rank"]) == ("0.5", "1", "2")
 
@@ -77,12 +89,12 @@ def test_a_pruned_trials_last_value_is_never_taken_for_a_result(invented, record
 def test_the_ranking_changes_with_the_budget_and_tpe_keeps_its_order(invented, records, search, ranks):
     sensitive = [("finished", loss) for loss in (0.9, 0.8, 0.1)]
     task = invented({"a": sensitive, "b": [("finished", 0.5)] * 3}, search=search)
-    row = records(search_tables.ranking(task, races(task)[0]))[0]
+    row = records(search_tables.ranking(task, ranks_by_budget(task)[0]))[0]
     assert [row[f"n = {n} rank"] for n in (1, 2, 3)] == ranks
 
 
 def test_the_ranking_at_fewer_passes_and_seconds_is_read_off_the_curves(invented):
-    _, passes, seconds = races(
+    _, passes, seconds = ranks_by_budget(
         invented({"a": [("finished", 0.9)] * 2, "b": ONE_EACH["b"]}, {"a": [1], "b": [1]})
     )
     assert (passes.budgets, seconds.budgets) == ([20], [1])
@@ -94,7 +106,7 @@ def test_an_earlier_winner_is_shown_and_the_verdict_counts_the_openings_of_test(
     folder = invented({"a": [("finished", 0.9), ("finished", 0.5)]}, {"a": [0.8]}).sweeps[0].folder
     with closing(Ledger(folder)) as ledger:
         ledger.save([Run("final", "a", "a", {"rate": 1}, status="finished", test={"accuracy": 0.95})])
-    task = Contest([Results(folder)])
+    task = TaskComparison([Results(folder)])
     (row,) = records(*score_tables.earlier_winners(task))
     assert (row["settings"], row[f"{ACCURACY} mean"]) == ("rate = 1", "95.0")
-    assert "Test was opened 2 times for a" in verdict([task]).text
+    assert "Test was opened 2 times for a" in verdict(Comparison(task.sweeps)).text

@@ -15,12 +15,13 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from bisweep.errors import UsageError
-from bisweep.orchestrator.record.manifest import COMPARISON, write_json, write_manifest
 from bisweep.orchestrator.report import markup, write
-from bisweep.orchestrator.report.exhibits import Picture
 from bisweep.orchestrator.report.figures.canvas import Canvas
+from bisweep.orchestrator.report.items import Picture
 from bisweep.orchestrator.report.output import RECORD, replace_report
+from bisweep.orchestrator.store.folder import COMPARISON, write_json
 from bisweep.orchestrator.tracking.attach import attach
+from bisweep.orchestrator.tracking.store import Store
 
 NAMES = ["=A1+<b>&_5%$\\x$", "[η]#{~}|^--", "_../../up", "_../../UP"]
 
@@ -180,6 +181,7 @@ def test_an_absent_server_is_a_warning(hostile):
     with socket.socket() as deaf:  # ours, and not listening
         deaf.bind(("127.0.0.1", 0))
         uri = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        write_manifest(hostile.folder, replace(hostile.manifest, tracking_uri=uri))
-        (warning,) = attach(hostile.folder, ["key"], "page")
+        (warning,) = attach(
+            Store(hostile.folder, replace(hostile.spec, tracking_uri=uri), uri), ["key"], "page"
+        )
     assert f"not attached in MLflow at {uri}" in warning

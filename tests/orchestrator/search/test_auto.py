@@ -11,12 +11,13 @@ import torch
 from bisweep.errors import UsageError
 from bisweep.methods import METHODS, Method, setting
 from bisweep.orchestrator import Results, sweep
-from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
-from bisweep.orchestrator.search.sampling import first_round
-from bisweep.orchestrator.search.selection import select
+from bisweep.orchestrator.search.strategies import strategy_for
 from bisweep.orchestrator.search.widening import widen
 from bisweep.tasks import TASKS
+
+TPE = optuna.samplers.TPESampler
 
 
 @pytest.fixture(autouse=True)
@@ -64,8 +65,7 @@ def plan_for(trials=None, cost=1, **settings):
 
 
 def winner(plan, runs):
-    scores = {run.key: run.metrics["distance"] for run in runs if run.status == "finished"}
-    return select(runs, scores, plan.outline)["walk"]
+    return next(run for run in runs if run.winner)
 
 
 @pytest.mark.parametrize(
@@ -88,11 +88,11 @@ def test_step_sizes_far_from_the_defaults_are_found(searched, shift):
 
 def test_ranges_stay_where_the_best_lies_inside_them_although_no_trial_does_harm():
     plan = plan_for()
-    runs = first_round(plan, "walk")
+    runs = strategy_for(plan, "walk").propose([])
     for run in runs:  # an accuracy, which falls back to chance
         near = all(0.001 < run.settings[name] < 1 for name in ("outer_lr", "inner_lr"))
         run.status, run.start, run.metrics = "finished", 1.0, {"distance": 0.2 if near else 1.0}
-    assert widen(plan.spaces["walk"], runs, plan.outline).axes == plan.spaces["walk"].axes
+    assert widen(plan.spaces["walk"], runs, plan.spec.criterion).axes == plan.spaces["walk"].axes
 
 
 def test_a_point_that_the_method_refuses_is_passed_over(searched):
@@ -118,6 +118,37 @@ def test_rounds_follow_from_the_trials_alone_and_share_their_whole_numbers(searc
     assert [run.key for run in one] == [run.key for run in many]
     assert list(Counter(run.round for run in one if run.role == "search").values()) == [16, 8, 8, 8, 8]
     assert min(len(job.runs) for job in jobs if job.runs[0].role == "search") >= 4
+
+
+def test_a_range_of_whole_numbers_widens_too(searched):
+    @METHODS.register("counted")
+    @dataclass(frozen=True)
+    class Counted(METHODS["walk"]):
+        """Its best `depth` is 40, four times the end of its first range."""
+
+        inner_lr: float = setting(0.05, above=0, search=False)
+        outer_lr: float = setting(0.05, above=0, search=False)
+        depth: int = setting(2, at_least=1, search="log", span=5)
+
+        def step(self, problem, state):
+            state = super().step(problem, state)
+            return state.update(v=state.v * self.depth / 40)
+
+    plan = make_plan("bowl", Options(methods=["counted"], space="auto", cost=1, trials=48))
+    assert plan.spaces["counted"].axes["depth"].high == 10
+    assert winner(plan, searched(plan).runs()).settings["depth"] > 20
+
+
+@pytest.mark.parametrize(
+    "task", ["cleaning-digits", "quadratic", "regularization-20news", "continual-pmnist"]
+)
+def test_a_copy_of_a_method_gets_the_same_space(task):
+    for name, kind in list(METHODS.items()):
+        METHODS.register(f"copy-{name}")(dataclass(frozen=True)(type(f"Copy{name}", (kind,), {})))
+    spaces = make_plan(task, Options(space="auto")).spaces
+    for name in spaces.keys() & {name.removeprefix("copy-") for name in spaces if "copy-" in name}:
+        original, copy = spaces[name], spaces[f"copy-{name}"]
+        assert (original.axes, original.defaults.values()) == (copy.axes, copy.defaults.values())
 
 
 @pytest.mark.parametrize("stop_after", [1, 4, 7])
@@ -178,13 +209,50 @@ def test_a_users_sampler_proposes_every_round_and_their_pruner_decides(trained):
     assert [trial.state.name for trial in Results("out").study("walk").trials] == ["COMPLETE", "PRUNED"] * 4
 
 
+@pytest.mark.filterwarnings("ignore:QMCSampler is experimental")
+def test_a_samplers_state_outlasts_a_stop(trained):
+    asked = {
+        "sampler": lambda seed: optuna.samplers.QMCSampler(warn_independent_sampling=False),
+        "trials": 12,
+    }
+    rates = [trial["settings"]["outer_lr"] for trial in run(**asked)["trials"]]
+    assert len(set(rates)) == 12
+    assert Results("out").trials[-1].optuna_attrs["study"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        (
+            {"sampler": lambda seed: TPE(seed=seed)},
+            {"sampler": lambda seed: TPE(seed=seed, n_startup_trials=3)},
+            "n_startup_trials was 10",
+        ),
+        (
+            {"sampler": lambda seed: TPE(seed=seed)},
+            {"sampler": lambda seed: TPE(seed=seed + 1)},
+            "the sampler's",
+        ),
+        (
+            {"pruner": optuna.pruners.PercentilePruner(25)},
+            {"pruner": optuna.pruners.PercentilePruner(75)},
+            "percentile was 25",
+        ),
+    ],
+)
+def test_other_arguments_of_a_sampler_or_pruner_are_refused(trained, first, second, words):
+    assert run(trials=2, **first)["trials"] == run(trials=2, **first)["trials"]
+    with pytest.raises(UsageError, match=words):
+        run(trials=2, **second)
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
         ({"sampler": optuna.samplers.RandomSampler()}, "function from a seed"),
         ({"sampler": lambda seed: "tpe"}, "it gave str"),
         ({"pruner": "median"}, "Optuna pruner"),
-        ({"callbacks": [print]}, "Callback"),
+        ({"callbacks": [print], "executor": "local"}, "callbacks is for Ray"),
     ],
 )
 def test_a_bad_keyword_is_refused_before_any_work(trained, tmp_path, options, words):

@@ -1,15 +1,14 @@
 """Proposals, pruning and resuming, with jobs run in this process."""
 
-from dataclasses import replace
-
 import optuna
 import pytest
 
-from bisweep.orchestrator.planning.options import Options
+from bisweep.orchestrator.model.criterion import Criterion
+from bisweep.orchestrator.model.options import Options
+from bisweep.orchestrator.model.run import Run
 from bisweep.orchestrator.planning.plan import make_plan
-from bisweep.orchestrator.record.trial import Run
 from bisweep.orchestrator.search.pruning import HalvingPruner, expected_share
-from bisweep.orchestrator.search.selection import select
+from bisweep.orchestrator.search.selection import best
 from bisweep.orchestrator.search.study import rung_step
 
 RANGES = """
@@ -65,7 +64,7 @@ def test_methods_are_not_pruned_against_each_other_and_order_does_not_matter(sea
 @pytest.mark.parametrize("stop_after", [1, 3, 5])
 def test_a_resumed_tpe_search_proposes_and_prunes_as_an_undisturbed_one(searched, ranges, stop_after):
     plan = plan_for(space=ranges, trials=25, prune=True)
-    assert plan.outline.search == "tpe"
+    assert plan.spec.search == "tpe"
     undisturbed = searched(plan, "undisturbed")
     assert len(searched(plan, "resumed", stop_after=stop_after).runs()) < 25
     assert outcome(searched(plan, "resumed")) == outcome(undisturbed)
@@ -118,11 +117,10 @@ def test_a_diverged_row_is_marked_never_wins_and_leaves_its_mates_alone(searched
 
 
 def test_selection_takes_the_best_score_and_the_first_of_a_tie():
-    outline = plan_for().outline
     runs = [Run("search", "m", "m", {"x": float(x)}) for x in range(4)]
     scores = {runs[1].key: 0.5, runs[2].key: 0.5, runs[3].key: 0.9}
-    assert select(runs, scores, outline) == {"m": runs[1]}
-    assert select(runs, scores, replace(outline, maximise=True)) == {"m": runs[3]}
+    assert best(runs, scores, Criterion("x")) is runs[1]
+    assert best(runs, scores, Criterion("x", maximise=True)) is runs[3]
 
 
 @pytest.mark.parametrize(("direction", "stopped"), [("minimize", range(6, 12)), ("maximize", range(6))])

@@ -62,11 +62,11 @@ def test_with_both_gone_it_says_that_the_runs_are_lost_and_makes_them_again(trai
 def test_deleting_the_best_run_in_mlflow_does_not_change_the_winner(trained, tracked, monkeypatch):
     scores_of = Tracker.scores
 
-    def delete_first(tracker, criterion):
+    def delete_first(tracker):
         tracker.flush()
         client, runs = tracked("out")
-        client.delete_run(min(runs, key=lambda each: each.data.metrics[criterion]).info.run_id)
-        return scores_of(tracker, criterion)
+        client.delete_run(min(runs, key=lambda each: each.data.metrics["distance"]).info.run_id)
+        return scores_of(tracker)
 
     monkeypatch.setattr(Tracker, "scores", delete_first)
     result = run("toy-coreset", seeds=0)

@@ -8,12 +8,12 @@ import torch
 
 from bisweep.errors import SweepStopped
 from bisweep.methods import METHODS
-from bisweep.orchestrator.planning.budget import Budget
-from bisweep.orchestrator.record.trial import Run
-from bisweep.orchestrator.training.checkpoints import Checkpoints, open_storage
+from bisweep.orchestrator.model.budget import Budget
+from bisweep.orchestrator.model.run import Run
+from bisweep.orchestrator.store.checkpoints import Checkpoints, open_storage
 from bisweep.orchestrator.training.jobs import Job, work
-from bisweep.orchestrator.training.loop import Setup
 from bisweep.orchestrator.training.packing import Packer, Placement
+from bisweep.orchestrator.training.setup import Setup
 from bisweep.tasks import TASKS
 
 TASK = TASKS["cleaning-digits"]()
@@ -103,7 +103,7 @@ def test_tensors_do_not_pile_up_with_the_steps(setup):
 
 
 def pack_sizes(runs, placement):
-    return [len(job.runs) for job in Packer(TASK, METHODS, placement).cut(Job(runs))]
+    return [len(job.runs) for job in Packer(TASK, METHODS, Budget(12), placement).cut(Job(runs))]
 
 
 def test_packs_occupy_every_worker_and_share_their_integer_settings():
@@ -118,8 +118,8 @@ def test_packs_occupy_every_worker_and_share_their_integer_settings():
 def test_packs_fit_the_gpus_memory_and_small_ones_share_it():
     runs = runs_of("bome", 40)
     needed = TASK.memory(TASK.configure("bome"), 10)
-    tight = Packer(TASK, METHODS, Placement("cuda", 1, 1.3 * needed)).cut(Job(runs))
+    tight = Packer(TASK, METHODS, Budget(12), Placement("cuda", 1, 1.3 * needed)).cut(Job(runs))
     assert max(len(job.runs) for job in tight) <= 10 and sum(len(job.runs) for job in tight) == 40
     assert {job.gpu_share for job in tight} == {1.0}
-    (roomy,) = Packer(TASK, METHODS, Placement("cuda", 1, 2**34)).cut(Job(runs))
+    (roomy,) = Packer(TASK, METHODS, Budget(12), Placement("cuda", 1, 2**34)).cut(Job(runs))
     assert roomy.gpu_share == 0.25

@@ -1,3 +1,0 @@
-from bisweep.orchestrator.cli.parser import program
-
-program()

@@ -1,0 +1,1 @@
+"""From stored runs to numbers, tests and sentences. Nothing here draws."""

@@ -1,1 +1,0 @@
-"""The stored comparisons in `results/`, and the command that repeats them or adds a method to them."""

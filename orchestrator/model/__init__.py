@@ -1,0 +1,1 @@
+"""Plain data: the options, the stored description of a sweep, its budget, its criterion and its runs."""

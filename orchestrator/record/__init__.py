@@ -1,1 +1,0 @@
-"""What a sweep's folder holds, and how it is read back."""
