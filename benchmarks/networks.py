@@ -96,7 +96,7 @@ def ways(method: str, rows: int = 512, network: str = "resnet") -> dict[str, Any
         rivals["TorchOpt"] = WithTorchOpt
     found = {"bisweep": (ours := learner(task, method))}
     for name, kind in rivals.items():
-        theta, splits = task.modules()[1], [ours.bench.reader.dataset(x).tensors for x in ("train", "val1")]
+        theta, splits = task.modules()[1], [ours.cache.reader.dataset(x).tensors for x in ("train", "val1")]
         nn.utils.vector_to_parameters(ours.state.theta[0].clone(), theta.parameters())
         found[name] = kind(theta, *splits, BATCH)
     return found

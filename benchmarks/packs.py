@@ -21,8 +21,8 @@ from bisweep.methods import Problem, Settings
 from bisweep.orchestrator.training.devices import repeatable
 from bisweep.tasks import TASKS, BilevelLearner, Pack
 from bisweep.tasks.cleaning.data import Split, Splits
-from bisweep.tasks.cleaning.features import times_transposed
 from bisweep.tasks.cleaning.task import CPU, CleaningTask
+from bisweep.tasks.onednn import times_transposed
 
 Step = Callable[[], object]
 PACK_SIZES = (1, 2, 3, 5, 10, 15, 30)

@@ -3,6 +3,7 @@
 from bisweep.tasks import (  # noqa: F401
     cleaning,
     continual,
+    contract,
     networks,
     quadratic,
     regularization,

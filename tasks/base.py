@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
+from functools import singledispatch
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,6 +19,10 @@ from bisweep.tasks.retraining import Retraining
 
 #: Figures by name, each `[P]`. They stay on the device until the orchestrator reads them all at once.
 Scores = dict[str, Tensor]
+#: What a task reads, by name: an exact checksum, or figures that are compared within rounding.
+Inputs = dict[str, str | list[float]]
+
+CPU = torch.device("cpu")
 
 
 def classifier_scores(loss: Tensor, correct: Tensor) -> Scores:
@@ -37,7 +42,7 @@ class Pack:
     #: One configuration each. They all train with this `seed`, on this `device`.
     rows: Sequence[Settings]
     seed: int = 0
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    device: torch.device = CPU
     #: True after selection, for winners and controls.
     final: bool = False
     #: True for the control that holds v at its start.
@@ -94,7 +99,6 @@ class Predictor:
     module: torch.nn.Module
     #: What the module is called with.
     example: Tensor | dict[str, Tensor]
-    _: KW_ONLY
     #: False stores the module's pickle, and not its graph with every weight in it.
     exports: bool = True
 
@@ -178,7 +182,7 @@ class Task(Settings, ABC):
         """
         return ""
 
-    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+    def inputs(self, test: bool) -> Inputs:
         """Describe what a search reads, or with `test` the test split, under names fit for an error message.
 
         A resumed sweep is refused if this has changed. A `str` is an exact checksum. A list has figures that
@@ -195,8 +199,6 @@ class Task(Settings, ABC):
 
     def preflight(self, methods: Mapping[str, Settings]) -> Preflight:
         """Try the task out, after `prepare`. A fault that no method could live with is a `UsageError`."""
-        from bisweep.tasks.contract.preflight import try_out  # which imports this module
-
         # Tests hold the built-in closed forms to autograd, so they need not pay for it at every start.
         if not is_built_in(type(self)):
             return try_out(self, methods)
@@ -252,6 +254,12 @@ class Task(Settings, ABC):
     def final_length(self) -> float:
         """How many times longer a final run is than a trial, for the estimates of time."""
         return 1.0
+
+
+@singledispatch
+def try_out(task: Any, methods: Mapping[str, Settings]) -> Preflight:
+    """Make the checks that come before a sweep. `tasks.contract` registers them for each kind of task."""
+    raise NotImplementedError
 
 
 TASKS: Registry[Task] = Registry("task")

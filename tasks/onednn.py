@@ -1,16 +1,30 @@
-"""oneDNN's matrix product. `matmul` calls MKL, which leaves AVX-512 unused on AMD's CPUs."""
+"""Products by oneDNN, where that pays. `matmul` calls MKL, which leaves AVX-512 unused on AMD's CPUs."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-# The operator is private to torch, so any version may lack it.
-_AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+from bisweep.torch_private import onednn_linear
+
 #: Under this many multiplications its set-up costs more than it saves. Without AVX-512 it saves little.
 SMALL_PRODUCT = 2**21 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 2**26
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
     """inputs · weightᵀ + bias, with no derivative; None where oneDNN cannot take it."""
-    if _AVAILABLE and inputs.is_cpu and inputs.dtype == torch.float32:
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    if onednn_linear is not None and inputs.is_cpu and inputs.dtype == torch.float32:
+        return onednn_linear(inputs, weight, bias, "none", [], "")
     return None
+
+
+def times_transposed(a: Tensor, b: Tensor) -> Tensor:
+    """a · bᵀ."""
+    product = linear(a, b) if a.numel() * b.shape[0] >= SMALL_PRODUCT else None
+    return functional.linear(a, b) if product is None else product
+
+
+def addmm(start: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    """beta · start + alpha · a · b, as a new tensor."""
+    if a.shape[0] * b.numel() < SMALL_PRODUCT or not a.is_cpu:
+        return start.addmm(a, b, beta=beta, alpha=alpha)
+    return times_transposed(a if alpha == 1 else a * alpha, b.T).add_(start, alpha=beta)

@@ -38,12 +38,12 @@ class Retraining(Settings):
 
     `adam` and `sgd` take minibatch steps, whose size falls from `lr` to 0 along a cosine. `lbfgs` uses all
     the rows, and suits a smooth and convex g. A `prox` needs `sgd`. With a `start` or `rates` there is no
-    cosine.
+    cosine. `task` leaves the training to a `ModuleTask`'s own `retrain`, and counts it as `passes`.
     """
 
     name = "retraining"
 
-    optimizer: str = setting("adam", "how θ moves", choices=("adam", "sgd", "lbfgs"))
+    optimizer: str = setting("adam", "how θ moves", choices=("adam", "sgd", "lbfgs", "task"))
     lr: float = setting(0.001, "the first step size of adam and sgd", above=0)
     passes: float = setting(
         10.0, "passes over train; lbfgs stops sooner once it meets the tolerance", above=0

@@ -1,7 +1,7 @@
 """A user's functions of one configuration, lifted to packs and checked."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from bisweep.errors import ObjectiveError
 from bisweep.methods.core.autograd import AutogradObjective, differentiate
+from bisweep.methods.core.roots import SafeRoots
 from bisweep.methods.core.rowwise import PerRow
 from bisweep.methods.core.shapes import ModuleShape, Shape, flatten, pieces, unflatten
 
@@ -107,10 +108,17 @@ def lift_objective(
         batch = [chosen] if rows else []
         return function.scalar(function(unflatten(v, v_shape), unflatten(theta, theta_shape), *batch))
 
-    pack = over_pack(one, of_theta=function)
-    return AutogradObjective(
-        lambda v, theta, chosen: pack(v, theta, chosen=chosen), rows or 1, None, function.label
-    )
+    pack, roots = over_pack(one, of_theta=function), SafeRoots()
+    takes_roots = True  # until the first call has shown otherwise
+
+    def safely(v: Tensor, theta: Tensor, chosen: Tensor | slice) -> Tensor:
+        nonlocal takes_roots
+        with roots if takes_roots else nullcontext():
+            values = pack(v, theta, chosen=chosen)
+        takes_roots = roots.was_used
+        return values
+
+    return AutogradObjective(safely, rows or 1, None, function.label)
 
 
 def lift_projection(function: UserFunction, v_shape: Shape) -> Callable[[Tensor], Tensor]:

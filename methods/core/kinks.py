@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge
 
+from bisweep.torch_private import norm_order, saved_input
+
 #: Autograd's nodes for the operations that only move, copy, add or scale entries.
 _ENTRYWISE = (
     *("View", "UnsafeView", "Reshape", "Alias", "Clone", "ToCopy", "Squeeze", "Unsqueeze", "Expand"),
@@ -19,7 +21,7 @@ _ENTRYWISE = (
 def absolute_values(value: Tensor) -> list[Any]:
     """The nodes of `value`'s graph that take an absolute value or a 1-norm, of whatever."""
     nodes = graph_nodes(value.grad_fn)
-    return [node for node in nodes if node.name() == "AbsBackward0" or getattr(node, "_saved_ord", 0) == 1]
+    return [node for node in nodes if node.name() == "AbsBackward0" or norm_order(node) == 1]
 
 
 def has_kink(g: Callable[[Tensor, Tensor], Tensor], v: Tensor, theta: Tensor) -> bool:
@@ -30,7 +32,7 @@ def has_kink(g: Callable[[Tensor, Tensor], Tensor], v: Tensor, theta: Tensor) ->
         for node in absolute_values(value):
             below = graph_nodes(node) - {node}
             is_of_theta = any(getattr(other, "variable", None) is zero for other in below)
-            if is_of_theta and all(map(_is_entrywise, below)) and not node._saved_self.any():
+            if is_of_theta and all(map(_is_entrywise, below)) and not saved_input(node).any():
                 (slope,) = torch.autograd.grad(value, [GradientEdge(node, 0)], retain_graph=True)
                 if slope.any():
                     return True

@@ -6,7 +6,8 @@ from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+
+from bisweep.torch_private import tree_map_only
 
 #: With fewer entries than this, a pass over all of them costs less than avoiding it.
 LEAST_ENTRIES = 50_000

@@ -5,23 +5,33 @@ What every step reads is kept by hand: `cached_property` takes a lock on Python 
 """
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from bisweep.methods import Objective, Point, dot
 from bisweep.methods.core.scattered import nothing, scattered
-from bisweep.tasks.cleaning.features import Taken
+from bisweep.tasks.cleaning.features import Features, Taken
 
-if TYPE_CHECKING:
-    from bisweep.tasks.cleaning.objective import CrossEntropy
+
+class Whole(Protocol):
+    """What a batch needs of the cross-entropy over all rows."""
+
+    features: Features
+    weighted: bool
+    ridge: float
+
+    @property
+    def targets(self) -> Tensor: ...
+
+    def batch(self, rows: Tensor) -> Objective: ...
 
 
 class Batch(Objective):
     """The `chosen` rows of `whole`."""
 
-    def __init__(self, whole: "CrossEntropy", chosen: Tensor) -> None:
+    def __init__(self, whole: Whole, chosen: Tensor) -> None:
         self.whole, self.chosen = whole, chosen
         self._taken: Taken | None = None
         self.rows = chosen.shape[0]

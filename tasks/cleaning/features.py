@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from bisweep.tasks import onednn
+from bisweep.tasks.onednn import addmm, times_transposed
 
 #: On a CPU, rows go through a product and its softmax in blocks that stay in the cache.
 BLOCK_ROWS = 1250
@@ -28,10 +27,7 @@ class Taken:
 
     def backward(self, residuals: Tensor, alpha: float, start: Tensor, beta: float) -> Tensor:
         """alpha · residuals · X + beta · start."""
-        x = self.x
-        if residuals.shape[0] * x.numel() >= onednn.SMALL_PRODUCT and x.is_cpu:
-            return times_transposed(residuals * alpha, x.T).add_(start, alpha=beta)
-        return start.addmm(residuals, x, beta=beta, alpha=alpha)
+        return addmm(start, residuals, self.x, beta, alpha)
 
 
 class Features(ABC):
@@ -82,15 +78,3 @@ class DenseFeatures(Features):
 
     def take(self, rows: Tensor) -> Taken:
         return Taken(self._matrix.index_select(0, rows))
-
-
-def times_transposed(a: Tensor, b: Tensor) -> Tensor:
-    """a · bᵀ."""
-    product = onednn.linear(a, b) if a.numel() * b.shape[0] >= onednn.SMALL_PRODUCT else None
-    return F.linear(a, b) if product is None else product
-
-
-def add_times_transposed(total: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """`total` += a · bᵀ."""
-    is_small = a.numel() * b.shape[0] < onednn.SMALL_PRODUCT
-    return total.addmm_(a, b.T) if is_small else total.add_(times_transposed(a, b))

@@ -12,14 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bisweep.tasks.cleaning.features import (
-    BLOCK_ROWS,
-    Features,
-    Taken,
-    add_times_transposed,
-    times_transposed,
-)
+from bisweep.tasks.cleaning.features import BLOCK_ROWS, Features, Taken
 from bisweep.tasks.csr import Csr
+from bisweep.tasks.onednn import addmm, times_transposed
 
 #: A column with a smaller share of non-zero entries is quicker to multiply as a sparse one.
 SPARSE_BELOW = 1 / 3
@@ -112,7 +107,7 @@ class _Block:
 
     def forward(self, table: Tensor) -> Tensor:
         logits = _transposed(self._by_row.product(table))
-        return add_times_transposed(logits, table.index_select(0, self._columns).T, self._dense.float())
+        return addmm(logits, table.index_select(0, self._columns).T, self._dense.float().T)
 
     def backward(self, residuals: Tensor) -> Tensor:
         dense = times_transposed(residuals, self._dense.float().T)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Box, Problem, Settings, Sizes, footprint_of
-from bisweep.tasks.base import Learner, Pack, Predictor, Scores, classifier_scores
+from bisweep.tasks.base import CPU, Inputs, Learner, Pack, Predictor, Scores, classifier_scores
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.cache import checksum, data_folder
 from bisweep.tasks.cleaning.controls import control
@@ -24,7 +24,6 @@ from bisweep.tasks.hypergradient import ConvexTask
 from bisweep.tasks.reference_fit import ReferenceFit
 from bisweep.tasks.retraining import Retraining
 
-CPU = torch.device("cpu")
 #: The most that a pack on a CPU may hold beside its data.
 PACK_BYTES = 2**30
 
@@ -56,7 +55,7 @@ class CleaningTask(ConvexTask):
         parts = (splits.train, splits.validation1, splits.validation2)
         return checksum(*(tensor for part in parts for tensor in (part.features, part.labels)))
 
-    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+    def inputs(self, test: bool) -> Inputs:
         if not test or (split := self.test_split()) is None:
             return {}
         rows, true_labels = checksum(split.features, split.labels), self.splits(0).true_labels

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bisweep.methods import Settings, setting
 from bisweep.methods.core.randomness import generator_for
-from bisweep.tasks.base import TASKS, DataError
+from bisweep.tasks.base import TASKS, DataError, Inputs
 from bisweep.tasks.cache import cached, checksum, data_folder, fetched
 from bisweep.tasks.continual.learner import StreamLearner
 from bisweep.tasks.continual.resnet import SIDE, ResNet
@@ -41,7 +41,7 @@ class SplitCifar100(ContinualTask):
     def prepare(self) -> str:
         return checksum(*self.photographs("train"))
 
-    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+    def inputs(self, test: bool) -> Inputs:
         return {"the rows of test": checksum(*self.photographs("test"))} if test else {}
 
     def fetch(self) -> list[Path]:

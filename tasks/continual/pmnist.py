@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bisweep.methods import Settings, setting
 from bisweep.methods.core.randomness import generator_for
-from bisweep.tasks.base import TASKS
+from bisweep.tasks.base import TASKS, Inputs
 from bisweep.tasks.cache import checksum
 from bisweep.tasks.cleaning.sources import IdxSource
 from bisweep.tasks.continual.learner import StreamLearner
@@ -39,7 +39,7 @@ class PermutedMnist(ContinualTask):
         _TEST.check_sizes()
         return checksum(*self.digits(test=False))
 
-    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+    def inputs(self, test: bool) -> Inputs:
         return {"the rows of test": checksum(*self.digits(test=True))} if test else {}
 
     def fetch(self) -> list[Path]:

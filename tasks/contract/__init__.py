@@ -1,5 +1,6 @@
 """What a sweep assumes of a method and of a task. Each check raises `AssertionError` with the broken rule."""
 
+from bisweep.tasks.contract import preflight  # noqa: F401  (it registers the checks before a sweep)
 from bisweep.tasks.contract.method import check_convergence, check_method
 from bisweep.tasks.contract.task import check_task
 

@@ -28,7 +28,7 @@ class Mismatch:
 
     def __str__(self) -> str:
         if self.is_certain:
-            return f"{self.what} differs from finite differences by {100 * self.error:.2g}%"
+            return f"{self.what} differs from finite differences by {100 * self.error:.3g}%"
         return f"{self.what} could not be checked, because finite differences of it do not settle"
 
 

@@ -6,27 +6,29 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from bisweep.tasks.modules.kernels import uncompiled
+from bisweep.torch_private import DispatchMode, works_in_place
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 
 
 @contextmanager
 def in_float64() -> Iterator[None]:
-    """Converting the weights is not enough: losses and norm layers often call `.float()` themselves."""
+    """Widens every operator's arguments. Losses and norm layers often call `.float()` themselves."""
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
-        with _Widening():
+        with uncompiled(), _Widening():
             yield
     finally:
         torch.set_default_dtype(default)
 
 
-class _Widening(TorchDispatchMode):
+class _Widening(DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A view must stay one of its base, and an operation in place must reach its target.
-        kept = len(args) if func.is_view else int(func._schema.is_mutable)
+        kept = len(args) if func.is_view else int(works_in_place(func))
         options = {name: each if name == "out" else _widened(each) for name, each in (kwargs or {}).items()}
         return func(*args[:kept], *map(_widened, args[kept:]), **options)
 

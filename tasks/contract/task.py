@@ -16,7 +16,7 @@ from bisweep.tasks.contract.rules import (
     rule,
     variations,
 )
-from bisweep.tasks.modules.batches import map_tensors, tensors_of
+from bisweep.tasks.modules.calls import map_tensors, tensors_of
 
 
 def check_task(task: Task, method: str = "bome", steps: int = 2) -> None:

@@ -1,24 +1,22 @@
-"""Reads batches from a task's data sets."""
+"""Reads batches from a task's data sets, in worker processes where the task asks for them."""
 
 import hashlib
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from copy import copy
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
 
 import cloudpickle
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from bisweep.errors import UsageError
-from bisweep.tasks.modules.blame import blaming
-from bisweep.tasks.modules.randomness import CPU, key_of, seeded
-
-if TYPE_CHECKING:
-    from bisweep.tasks.modules.task import ModuleTask
+from bisweep.tasks.base import CPU
+from bisweep.tasks.modules.calls import blaming, cloned, key_of, map_tensors, seeded, tensors_of
+from bisweep.tasks.modules.members import Members
 
 #: Tensors of up to this many bytes a split are kept on the device, and enter the checksum whole.
 RESIDENT_BYTES = 2**29
@@ -36,42 +34,19 @@ class Request:
 
 
 def requests(split: str, rows: Tensor | int, chunk_rows: int, seed: int, step: int) -> Iterator[Request]:
-    """These rows, or so many from the first, in chunks."""
+    """Cuts these rows, or so many from the first, into chunks."""
     size = rows if isinstance(rows, int) else len(rows)
     count, base = -(-size // chunk_rows), key_of(seed, step, split)
     for index in range(count):
-        # Strided, so that BatchNorm sees neither one class of sorted data nor a last chunk of one row.
+        # Strided, so that no chunk has one class of sorted data, or is a last one of a single row.
         chunk = torch.arange(index, size, count) if isinstance(rows, int) else rows[index::count]
         yield Request(split, chunk, zlib.crc32(chunk.numpy().tobytes(), base))
 
 
-def map_tensors(function: Callable[[Tensor], Any], batch: Any) -> Any:
-    """The batch in new containers, with `function` of each tensor."""
-    if isinstance(batch, Tensor):
-        return function(batch)
-    if isinstance(batch, Mapping):
-        mapped = copy(batch) if isinstance(batch, MutableMapping) else {}
-        mapped.update({name: map_tensors(function, part) for name, part in batch.items()})
-        return mapped
-    if isinstance(batch, tuple | list):
-        parts = [map_tensors(function, part) for part in batch]
-        return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
-    if is_dataclass(batch) and not isinstance(batch, type):
-        given = [each.name for each in fields(batch) if each.init]
-        return replace(batch, **{name: map_tensors(function, getattr(batch, name)) for name in given})
-    return batch
-
-
-def tensors_of(batch: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    map_tensors(found.append, batch)
-    return found
-
-
 class Reader:
-    """Opens a split when it is first asked for, so test stays shut during a search."""
+    """Reads a task's rows. It opens a split when first asked for it, so test stays shut during a search."""
 
-    def __init__(self, task: "ModuleTask", seed: int, device: torch.device = CPU) -> None:
+    def __init__(self, task: Members, seed: int, device: torch.device = CPU) -> None:
         self.task, self.seed, self.device = task, seed, device
         self._datasets: dict[str, Any] = {}
 
@@ -88,27 +63,39 @@ class Reader:
         return type(self.dataset(split)) is TensorDataset and not self.task.overrides("collate")
 
     def read(self, request: Request) -> Any:
+        return self.read_parts(request, [slice(None)])[0]
+
+    def read_parts(self, request: Request, parts: Sequence[slice]) -> list[Any]:
+        """A batch for each part of the request's rows. A row is read, and so augmented, once for them all."""
         dataset, rows = self.dataset(request.split), request.rows
         if self.is_tensors(request.split):
-            whole = len(rows) == len(dataset) and torch.equal(rows, torch.arange(len(rows)))
-            return [each if whole else each[rows] for each in dataset.tensors]
+            if len(rows) == len(dataset) and torch.equal(rows, torch.arange(len(rows))):
+                return [[tensor[part] for tensor in dataset.tensors] for part in parts]
+            return [[tensor[rows[part]] for tensor in dataset.tensors] for part in parts]
         label = f"the data set of {request.split!r}"
         with seeded(key_of(request.key, "augmentation")):
             with blaming(f"reading {label}"):
                 many = getattr(dataset, "__getitems__", None)
                 items = many(rows.tolist()) if many else [dataset[row] for row in rows.tolist()]
             with blaming(f"{self.task.label('collate')} of rows from {label}"):
-                return self.task.collate(items)
+                return [self.task.collate(items if part == slice(None) else items[part]) for part in parts]
 
     def on_device(self, batch: Any) -> Any:
-        return map_tensors(lambda each: each.to(self.device, non_blocking=each.is_pinned()), batch)
+        return map_tensors(lambda tensor: tensor.to(self.device, non_blocking=tensor.is_pinned()), batch)
 
     def first(self, split: str, rows: int) -> tuple[Any, int]:
-        """A copy of one batch of about so many rows, spread over the split, and its size."""
+        """A copy of a chunk of at most so many rows, which are spread over the split, and its size."""
         request = next(requests(split, self.rows(split), rows, self.seed, 0))
-        return map_tensors(Tensor.clone, self.on_device(self.read(request))), len(request.rows)
+        return cloned(self.on_device(self.read(request))), len(request.rows)
+
+    def spread(self, split: str, rows: int) -> Request:
+        """The request for so many rows at even spaces, or for all if there are no more."""
+        total = self.rows(split)
+        rows = min(rows, total)
+        return Request(split, torch.arange(rows) * total // rows, key=0)
 
     def checksum(self, split: str) -> bytes:
+        """A quick checksum of a split. Sweep folders store it, so its value must not change."""
         dataset = self.dataset(split)
         digest, rows, size = hashlib.sha256(str(len(dataset)).encode()), 0, 0
         # torchvision's data sets keep their labels apart, so a change to any one of them can be seen.
@@ -117,8 +104,8 @@ class Reader:
         whole = self._is_resident(dataset)
         for request in requests(split, len(dataset), len(dataset) if whole else 32, self.seed, 0):
             batch = self.read(request)
-            for each in tensors_of(batch):
-                data = each.detach().to_dense().cpu().reshape(-1).contiguous().view(torch.uint8)
+            for tensor in tensors_of(batch):
+                data = tensor.detach().to_dense().cpu().reshape(-1).contiguous().view(torch.uint8)
                 digest.update(data.numpy().data)
                 size += len(data)
             digest.update(repr(_plain(batch)).encode())
@@ -140,16 +127,16 @@ class Reader:
         if not len(dataset):
             raise UsageError(f"{label} has no rows")
         if self._is_resident(dataset):
-            return TensorDataset(*(each.to(self.device) for each in dataset.tensors))
+            return TensorDataset(*(tensor.to(self.device) for tensor in dataset.tensors))
         return dataset
 
     def _is_resident(self, dataset: Any) -> bool:
         if type(dataset) is not TensorDataset or self.task.overrides("collate"):
             return False
-        return sum(each.numel() * each.element_size() for each in dataset.tensors) <= RESIDENT_BYTES
+        return sum(tensor.numel() * tensor.element_size() for tensor in dataset.tensors) <= RESIDENT_BYTES
 
     def __getitem__(self, request: Request | None) -> tuple[int, Any] | None:
-        """What a `DataLoader`'s worker does."""
+        """Reads a batch for a `DataLoader`'s worker. None marks the end of a step."""
         return (request.key, self.read(request)) if request else None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -158,6 +145,63 @@ class Reader:
             if module and module.__spec__ is None:
                 cloudpickle.register_pickle_by_value(module)
         return _reopen, (cloudpickle.dumps(self.task), self.seed)
+
+
+class Feed:
+    """Brings batches to a learner's device, read ahead where the task has `loader_workers`."""
+
+    def __init__(self, reader: Reader, workers: int) -> None:
+        self._reader, self._workers = reader, workers
+        self._ready: dict[int, Any] = {}
+        self._ahead: Iterator[Any] | None = None
+        self._next_step = 0
+        self._passes: dict[str, tuple[list[Request], DataLoader]] = {}
+
+    def wants(self, split: str) -> bool:
+        """Whether workers read this split."""
+        return bool(self._workers) and not self._reader.is_tensors(split)
+
+    def begin(self, step: int, draws_from: Callable[[int], Iterator[Sequence[Request]]]) -> None:
+        """Collects a step's batches. `draws_from` foretells those of each step, from a given one on."""
+        if self._ahead is None or step != self._next_step:
+            depth = len(next(draws_from(step))) // self._workers + 2
+            ended = (request for draws in draws_from(step) for request in (*draws, None))
+            self._ahead = iter(self._loader(ended, prefetch_factor=depth))
+        self._ready = dict(takewhile(lambda item: item is not None, self._ahead))
+        self._next_step = step + 1
+
+    def one(self, request: Request) -> Any:
+        batch = self._ready.pop(request.key) if request.key in self._ready else self._reader.read(request)
+        return self._reader.on_device(batch)
+
+    def stream(self, split: str, requests: Iterable[Request]) -> Iterator[tuple[Request, Any]]:
+        """Yields many batches, of which only a few are in memory at once."""
+        if not self.wants(split):
+            yield from ((request, self.one(request)) for request in requests)
+            return
+        if split not in self._passes:
+            order: list[Request] = []
+            self._passes[split] = order, self._loader(order, persistent_workers=True)
+        order, loader = self._passes[split]
+        order[:] = requests
+        for request, (_, batch) in zip(order, loader, strict=True):
+            yield request, self._reader.on_device(batch)
+
+    def _loader(self, requests: Iterable[Request | None], **options: Any) -> DataLoader:
+        return DataLoader(
+            self._reader,  # type: ignore[arg-type]
+            batch_size=None,
+            sampler=requests,
+            num_workers=self._workers,
+            collate_fn=_as_it_is,
+            pin_memory=self._reader.device.type == "cuda",
+            generator=torch.Generator(),  # else it would draw from the global one
+            **options,
+        )
+
+
+def _as_it_is(item: Any) -> Any:
+    return item
 
 
 def _reopen(task: bytes, seed: int) -> Reader:

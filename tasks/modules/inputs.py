@@ -17,6 +17,7 @@ import psutil
 import torch
 from torch import Tensor, nn
 
+from bisweep.tasks.base import Inputs
 from bisweep.tasks.modules.batches import Reader, requests
 
 #: A data set is read in full up to these limits. Beyond them, the sample has the size of the third.
@@ -29,7 +30,7 @@ FEW_FILES = 16
 BLOCK_ENTRIES = 2**16
 
 
-def describe_rows(reader: Reader, split: str) -> dict[str, str]:
+def describe_rows(reader: Reader, split: str) -> Inputs:
     """A checksum of every row of a split that `reader` has not opened yet.
 
     Of a split past the limits it covers a sample, the arrays in memory, and the sizes and times of the files.
@@ -60,7 +61,7 @@ def describe_rows(reader: Reader, split: str) -> dict[str, str]:
     return {name: digest.hexdigest()[:16], f"the sizes and times of the files of {split}": stamped}
 
 
-def describe_weights(modules: Iterable[nn.Module]) -> dict[str, list[float]]:
+def describe_weights(modules: Iterable[nn.Module]) -> Inputs:
     """Figures that follow every parameter and buffer, but not the last bits in which processors differ."""
     both = nn.ModuleList(modules)
     return {

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,155 +16,202 @@ from bisweep.methods.core.functions import lift_parts
 from bisweep.methods.core.problem import PARTS
 from bisweep.methods.core.shapes import ModuleShape
 from bisweep.tasks.base import Pack
-from bisweep.tasks.bilevel import RECORDED_ROWS, BilevelLearner
-from bisweep.tasks.modules.batches import Request, requests
-from bisweep.tasks.modules.blame import blaming
-from bisweep.tasks.modules.feed import Feed
+from bisweep.tasks.bilevel import RECORDED_ROWS, BilevelLearner, method_of
+from bisweep.tasks.call_trace import CallTrace, trace_calls
+from bisweep.tasks.lbfgs import Preconditioner
+from bisweep.tasks.modules.batches import Feed, Request, requests
+from bisweep.tasks.modules.cache import ModuleCache, module_cache
+from bisweep.tasks.modules.calls import blaming, key_of, seeded
+from bisweep.tasks.modules.members import Members
 from bisweep.tasks.modules.objective import ModuleObjective, Step
-from bisweep.tasks.modules.randomness import key_of, seeded
-from bisweep.tasks.modules.rehearsal import Forecast, rehearse
-from bisweep.tasks.modules.workbench import Workbench, workbench
-from bisweep.tasks.retraining import Baseline
-
-if TYPE_CHECKING:
-    from bisweep.tasks.modules.task import ModuleTask
+from bisweep.tasks.modules.passes import Passes
+from bisweep.tasks.retraining import Baseline, Retraining
 
 
 @dataclass(frozen=True)
 class Draws:
     """Which rows each step of one method uses."""
 
-    task: "ModuleTask"
+    cache: ModuleCache
     method: Settings
-    seed: int
-    #: The split and size of f, and of g.
-    splits: tuple[str, str]
-    rows: tuple[int, int]
+
+    def passes(self, role: str) -> Passes:
+        """The loss that serves as `outer` or `inner`. A control may train on f."""
+        is_chosen = role == "inner" and isinstance(self.method, Baseline)
+        return self.cache.passes[self.method.loss if is_chosen else role]  # type: ignore[attr-defined]
+
+    def rows(self, role: str) -> int:
+        return self.cache.reader.rows(self.passes(role).loss.split)
 
     def narrow(self, problem: Problem, step: int) -> Problem:
         """The problem for one step: with `step_rows`, one batch of f and one of g."""
-        task = self.task
+        task = self.cache.task
         if not task.step_rows or (isinstance(self.method, StochasticMethod) and not task.paired_rows):
             return problem
-        keys = (key_of(self.seed, step, task.paired_rows or name) for name in ("f", "g"))
+        keys = (key_of(self.cache.seed, step, task.paired_rows or name) for name in ("f", "g"))
         outer, inner = (
             objective.sample(task.step_rows, torch.Generator().manual_seed(key))
             for objective, key in zip((problem.outer, problem.inner), keys, strict=True)
         )
         return replace(problem, outer=outer, inner=inner)
 
-    def forecasts(self, first: int) -> Iterator[Forecast]:
-        return rehearse(self.method, self.rows, self.seed, first, self.narrow)
+    def traces(self, first: int) -> Iterator[CallTrace]:
+        rows = self.rows("outer"), self.rows("inner")
+        return trace_calls(self.method, rows, self.cache.seed, first, self.narrow)
 
     def batches(self, first: int) -> Iterator[list[Request]]:
-        """For each step, those that it keeps in memory."""
-        chunk_rows = self.task.chunk_rows
-        for step, forecast in enumerate(self.forecasts(first), first):
+        """Yields for each step the batches that it keeps in memory."""
+        for step, trace in enumerate(self.traces(first), first):
             drawn: list[Request] = []
-            for role, chosen in forecast.draws:
-                split, rows = self.splits[role == "inner"], self.rows[role == "inner"]
-                if chosen is not None or rows <= chunk_rows:
-                    drawn += requests(split, rows if chosen is None else chosen, chunk_rows, self.seed, step)
+            for role, chosen in trace.draws:
+                passes, rows = self.passes(role), self.rows(role) if chosen is None else len(chosen)
+                if chosen is not None or rows <= self.cache.task.chunk_rows:
+                    split, size = passes.loss.split, passes.chunk_rows(rows)
+                    drawn += requests(split, rows if chosen is None else chosen, size, self.cache.seed, step)
             yield drawn
 
 
 class ModuleLearner(BilevelLearner):
-    """`problem` is f and g over all their rows, with the dropout and augmentation of the coming step."""
+    """Trains a pack of a `ModuleTask`.
 
-    def __init__(self, task: "ModuleTask", pack: Pack) -> None:
+    `problem` is f and g over all their rows, with the dropout and augmentation of the coming step.
+    """
+
+    def __init__(self, task: Members, pack: Pack) -> None:
         self.task = task
-        self.bench = bench = workbench(task, pack.seed, pack.device)
-        self.feed = Feed(bench.reader, task.loader_workers)
+        self.cache = cache = module_cache(task, pack.seed, pack.device)
+        self.feed = Feed(cache.reader, task.loader_workers)
         #: Running statistics and the like, each with a row for every configuration.
-        self.buffers = bench.buffers(len(pack.rows))
-        method = pack.rows[0]
-        self._losses = (
-            bench.losses["outer"],
-            bench.losses[method.loss if isinstance(method, Baseline) else "inner"],
-        )
-        splits = self._losses[0].split, self._losses[1].split
-        rows = bench.reader.rows(splits[0]), bench.reader.rows(splits[1])
-        if task.paired_rows and rows[0] != rows[1]:
+        self.buffers = cache.buffers(len(pack.rows))
+        #: By configuration, what the task's `retrain` gave to be scored as θ.
+        self._fitted: dict[int, nn.Module] = {}
+        self._draws = Draws(cache, method_of(pack.rows[0]))
+        if task.paired_rows and (outer := self._draws.rows("outer")) != (inner := self._draws.rows("inner")):
             raise UsageError(
-                f"paired_rows needs as many rows in 'val1' as in 'train', not {rows[0]} and {rows[1]}"
+                f"paired_rows needs as many rows in 'val1' as in 'train', not {outer} and {inner}"
             )
-        self._draws = Draws(task, method, pack.seed, splits, rows)
-        self._forecasts = self._draws.forecasts(0)
+        self._traces = self._draws.traces(0)
 
         problem = Problem(*self._objectives(Step(pack.seed, 0, self.feed, self.buffers)))
         # A setting may have a part's name.
         if parts := {name: getattr(task, name) for name in PARTS if callable(getattr(task, name))}:
-            problem = replace(problem, **lift_parts(parts, *map(ModuleShape, bench.networks.modules)))
+            problem = replace(problem, **lift_parts(parts, *map(ModuleShape, cache.networks.modules)))
         if task.overrides("project"):
-            problem = replace(problem, project=partial(_project, bench))
-        super().__init__(pack, problem, *bench.networks.start())
-        self.rows_per_pass = bench.reader.rows("train")
+            problem = replace(problem, project=partial(_project, cache))
+        super().__init__(pack, problem, *cache.networks.start())
+        self.rows_per_pass = cache.reader.rows("train")
 
     def advance(self) -> None:
-        number, forecast = self.state.step, next(self._forecasts)
-        if any(map(self.feed.wants, self._draws.splits)):
-            self.feed.begin(number, self._draws.batches)
-        step = self._step()
-        step.moves_at = (self._losses[1], self.state.theta) if self.buffers else None
+        number, trace, step = self.state.step, next(self._traces), self._step()
         outer, inner = self._objectives(step)
-        outer.forecast, inner.forecast = iter(forecast.needs["outer"]), iter(forecast.needs["inner"])
+        if self.feed.wants(outer.loss.split) or self.feed.wants(inner.loss.split):
+            self.feed.begin(number, self._draws.batches)
+        step.trained, step.moves_at = inner.loss, self.state.theta if self.buffers else None
+        outer.expected, inner.expected = iter(trace.needs["outer"]), iter(trace.needs["inner"])
         self._pose(self._draws.narrow(Problem(outer, inner), number))
         super().advance()
-        if step.moves_at:  # the method never evaluated g at its θ
-            step.moves_at = (self._losses[1], self.state.theta)
+        if step.moves_at is not None:  # the method never evaluated g at its θ
+            step.moves_at = self.state.theta
             batch = inner.sample(self.task.step_rows or self.task.chunk_rows, self.state.generator())
             _ = batch.at(self.state.v, self.state.theta).value
         self.buffers = step.moved or self.buffers
         self._pose_whole()
 
     def save(self, row: int) -> dict[str, Any]:
-        return super().save(row) | {"buffers": [each[row].to("cpu", copy=True) for each in self.buffers]}
+        return super().save(row) | {"buffers": [buffer[row].to("cpu", copy=True) for buffer in self.buffers]}
 
     def load(self, rows: Sequence[Mapping[str, Any]]) -> None:
         super().load(rows)
         saved = zip(*(row.get("buffers", ()) for row in rows), strict=True)
-        self.buffers = [torch.stack(each).to(self.pack.device) for each in saved]
-        self._forecasts = self._draws.forecasts(self.state.step)
+        self.buffers = self.cache.networks.moving_among([torch.stack(x).to(self.pack.device) for x in saved])
+        self._traces = self._draws.traces(self.state.step)
         self._pose_whole()
 
     def learned(self, row: int) -> dict[str, Any]:
-        networks = self.bench.networks
-        named = {
-            "v": networks.v.parameters(self.state.v[row]),
-            "theta": networks.theta.parameters(self.state.theta[row]),
-        }
-        return {
-            key: {name: x.to("cpu", copy=True) for name, x in each.items()} for key, each in named.items()
-        }
+        """The parameters and buffers of v and θ as they are scored, but for the frozen ones, by name."""
+
+        def state_of(module: nn.Module) -> dict[str, Tensor]:
+            named = [
+                *module.named_parameters(remove_duplicate=False),
+                *module.named_buffers(remove_duplicate=False),
+            ]
+            return {name: x.detach().to("cpu", copy=True) for name, x in named if id(x) not in frozen}
+
+        frozen = set(map(id, self.cache.networks.frozen()))
+        with self.modules(row) as (v, theta):
+            return {"v": state_of(v), "theta": state_of(theta)}
+
+    def dataset(self, split: str) -> Any:
+        """The data set of this split, as the pack's seed makes it."""
+        return self.cache.reader.dataset(split)
 
     @contextmanager
     def modules(self, row: int) -> Iterator[tuple[nn.Module, nn.Module]]:
         """v and θ as they are scored: in evaluation mode, holding a copy of one configuration's values."""
-        networks, task = self.bench.networks, self.task
-        values = networks.unflatten(self.state.v[row].clone(), self.state.theta[row].clone())
-        parameters = [nn.Parameter(each) for each in values]
-        v, theta = networks.modules
-        with networks.holding(parameters, [each[row] for each in self.buffers], training=False):
-            if task.overrides("refit"):
-                with (
-                    blaming(task.label("refit")),
-                    seeded(self.pack.seed, self.pack.device),
-                    torch.enable_grad(),
-                ):
-                    theta = task.refit(v, theta)
-                if not isinstance(theta, nn.Module):
-                    raise ObjectiveError(
-                        f"{task.label('refit')} must return a module, not {type(theta).__name__}"
-                    )
+        with self._holding(row, training=False) as (v, theta):
+            if self.is_retrained and self.task.overrides("retrain"):
+                theta = self._fitted.get(row, theta)
+            elif self.task.overrides("refit"):
+                theta = self._fit("refit", v, theta)
             with torch.no_grad():
                 yield v.eval(), theta.eval()
+
+    @contextmanager
+    def _holding(self, row: int, training: bool) -> Iterator[tuple[nn.Module, nn.Module]]:
+        networks = self.cache.networks
+        values = networks.unflatten(self.state.v[row].clone(), self.state.theta[row].clone())
+        buffers = [buffer[row] for buffer in self.buffers]
+        with networks.holding([nn.Parameter(tensor) for tensor in values], buffers, training):
+            yield networks.v.module, networks.theta.module
+
+    def _fit(self, member: str, v: nn.Module, theta: nn.Module, *more: Any) -> nn.Module:
+        """The module that the task's `refit` or `retrain` gives."""
+        label = self.task.label(member)
+        with blaming(label), seeded(self.pack.seed, self.pack.device), torch.enable_grad():
+            fitted = getattr(self.task, member)(v, theta, *more)
+        if fitted is None and member == "retrain":
+            return theta
+        if not isinstance(fitted, nn.Module):
+            raise ObjectiveError(f"{label} must return a module, not {type(fitted).__name__}")
+        return fitted
+
+    def _restarted(self, pack: Pack) -> Self:
+        learner, networks = copy(self), self.cache.networks
+        ModuleLearner.__init__(learner, self.task, pack)
+        # The running statistics of v's module are a part of what was learned.
+        in_v, finite = set(map(id, networks.v.module.buffers())), self.state.v.isfinite().all(dim=1)
+        for own, learned, start in zip(networks.moving.tensors, self.buffers, learner.buffers, strict=True):
+            if id(own) in in_v:
+                start[finite] = learned[finite]
+        return learner
+
+    def _train(self, recipe: Retraining, precondition: Preconditioner | None) -> None:
+        if recipe.optimizer != "task":
+            return super()._train(recipe, precondition)
+        self.meter.gradient += round(recipe.passes * self.rows_per_pass)
+        if not self.task.overrides("retrain"):  # its `refit` trains θ whenever it is scored
+            return None
+        networks, trained = self.cache.networks, self.state.theta.clone()
+        for row in range(len(trained)):
+            with self._holding(row, self.task.training_mode) as (v, theta):
+                v.requires_grad_(False).eval()
+                if (
+                    fitted := self._fit("retrain", v, theta, self.dataset("train"), self.pack.seed)
+                ) is not theta:
+                    self._fitted[row] = fitted
+                trained[row] = torch.cat([x.detach().reshape(-1) for x in networks.theta.slots.read()])
+                for buffer, moved in zip(self.buffers, networks.moving.read(), strict=True):
+                    buffer[row] = moved.detach()
+        self.state = self.state.update(theta=trained)
+        return None
 
     def _step(self) -> Step:
         return Step(self.pack.seed, self.state.step, self.feed, self.buffers)
 
     def _objectives(self, step: Step) -> tuple[ModuleObjective, ModuleObjective]:
-        (outer, inner), rows = self._losses, self._draws.rows
-        return ModuleObjective(step, outer, rows[0]), ModuleObjective(step, inner, rows[1])
+        draws = self._draws
+        outer, inner = (ModuleObjective(step, draws.passes(x), draws.rows(x)) for x in ("outer", "inner"))
+        return outer, inner
 
     def _pose_whole(self) -> None:
         outer, inner = self._objectives(self._step())
@@ -172,26 +220,24 @@ class ModuleLearner(BilevelLearner):
 
     @property
     def _recorded(self) -> dict[str, Objective]:
-        """One chunk of each, under one key for the whole run."""
+        """A final run's f and g: one chunk of each, under one key for the whole run."""
         if not self.pack.final:
             return {}
         objectives = self._objectives(Step(self.pack.seed, 0, self.feed, self.buffers))
-        rows, generator = (
-            min(RECORDED_ROWS, self.task.chunk_rows),
-            torch.Generator().manual_seed(self.pack.seed),
-        )
-        return {name: each.sample(rows, generator) for name, each in zip("fg", objectives, strict=True)}
+        rows = min(RECORDED_ROWS, self.task.chunk_rows)
+        generator = torch.Generator().manual_seed(self.pack.seed)
+        return {name: whole.sample(rows, generator) for name, whole in zip("fg", objectives, strict=True)}
 
     def _pose(self, problem: Problem) -> None:
         self.problem = self.meter.watch(replace(self.problem, outer=problem.outer, inner=problem.inner))
 
 
 @torch.no_grad()
-def _project(bench: Workbench, v: Tensor) -> Tensor:
-    flat, label, v = bench.networks.v, bench.task.label("project"), v.clone()
-    for row in v:
-        with flat.slots.filled(list(flat.parameters(row).values())), blaming(label):
-            returned: Any = bench.task.project(flat.module)  # type: ignore[func-returns-value]
-        if isinstance(returned, Tensor) and not returned.untyped_storage().data_ptr() == v.data_ptr():
+def _project(cache: ModuleCache, v: Tensor) -> Tensor:
+    flat, label, v = cache.networks.v, cache.task.label("project"), v.clone()
+    for config in v:
+        with flat.slots.filled(list(flat.parameters(config).values())), blaming(label):
+            returned: Any = cache.task.project(flat.module)  # type: ignore[func-returns-value]
+        if isinstance(returned, Tensor) and returned.untyped_storage().data_ptr() != v.data_ptr():
             raise ObjectiveError(f"{label} must change v's parameters in place, as `clamp_` does")
     return v

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Objective, Point
-from bisweep.tasks.modules.batches import Request, requests
-from bisweep.tasks.modules.feed import Feed
+from bisweep.tasks.call_trace import Needs
+from bisweep.tasks.modules.batches import Feed, Request, requests
+from bisweep.tasks.modules.calls import key_of, seeded
+from bisweep.tasks.modules.chunks import Average
 from bisweep.tasks.modules.graph import Chunk, Graph, Group, Loss
-from bisweep.tasks.modules.rehearsal import Needs
-from bisweep.tasks.modules.stacking import groups
+from bisweep.tasks.modules.parameters import FlatModule
+from bisweep.tasks.modules.passes import Passes
 
 Results = dict[str, Tensor]
 
@@ -26,47 +28,53 @@ class Step:
     feed: Feed
     #: The pack's moving buffers. Every pass of the step starts from these.
     buffers: list[Tensor]
-    #: The first pass of this loss at this θ is the one that moves the buffers.
-    moves_at: tuple[Loss, Tensor] | None = None
+    #: The loss on which θ is trained, if this is a step of training.
+    trained: Loss | None = None
+    #: The first pass of that loss at this θ is the one that moves the buffers.
+    moves_at: Tensor | None = None
     moved: list[Tensor] | None = None
 
 
 class ModuleObjective(Objective):
     """The mean over `rows` rows: those `chosen`, or the whole split."""
 
-    def __init__(self, step: Step, loss: Loss, rows: int, chosen: Tensor | None = None) -> None:
-        self.step, self.loss, self.rows, self._chosen = step, loss, rows, chosen
-        self.is_one_chunk = rows <= loss.task.chunk_rows
+    def __init__(self, step: Step, passes: Passes, rows: int, chosen: Tensor | None = None) -> None:
+        self.step, self.passes, self.loss, self.rows, self._chosen = step, passes, passes.loss, rows, chosen
+        #: Whether the rows are so few that a point may keep their graph.
+        self.is_small = rows <= self.loss.task.chunk_rows
         #: What the method is expected to ask of each point in turn, here and on batches of this.
-        self.forecast: Iterator[Needs] = iter(())
+        self.expected: Iterator[Needs] = iter(())
 
     def at(self, v: Tensor, theta: Tensor) -> Point:
-        return ModulePoint(self, v, theta, next(self.forecast, Needs()))
+        point = ModulePoint(self, v, theta, next(self.expected, Needs()))
+        return _HookedPoint(point, self, v, theta) if self.loss.networks.has_hooks else point
 
     def batch(self, rows: Tensor) -> Objective:
         chosen = rows if self._chosen is None else self._chosen[rows]
-        batch = ModuleObjective(self.step, self.loss, len(rows), chosen)
-        batch.forecast = self.forecast
+        batch = ModuleObjective(self.step, self.passes, len(rows), chosen)
+        batch.expected = self.expected
         return batch
 
     def chunks(self) -> Iterable[Chunk]:
-        """A batch is read once and kept. A whole split may not fit in memory, and is read for each pass."""
-        if self._chosen is not None or self.is_one_chunk:
+        """The rows in chunks. A whole split may not fit in memory, and is read anew for each pass."""
+        if self._chosen is not None or self.is_small:
             return self._kept
-        batches = self.step.feed.each(self.loss.split, self._requests())
-        return (Chunk(batch, len(request.rows), request.key) for request, batch in batches)
+        return (self._chunk(*read) for read in self.step.feed.stream(self.loss.split, self._requests()))
 
     @cached_property
     def _kept(self) -> list[Chunk]:
-        return [Chunk(self.step.feed.one(each), len(each.rows), each.key) for each in self._requests()]
+        return [self._chunk(request, self.step.feed.one(request)) for request in self._requests()]
+
+    def _chunk(self, request: Request, batch: object) -> Chunk:
+        return Chunk(batch, len(request.rows), request.key, trains=self.loss is self.step.trained)
 
     def _requests(self) -> Iterator[Request]:
-        rows = self.rows if self._chosen is None else self._chosen
-        return requests(self.loss.split, rows, self.loss.task.chunk_rows, self.step.seed, self.step.number)
+        rows, step = self.rows if self._chosen is None else self._chosen, self.step
+        return requests(self.loss.split, rows, self.passes.chunk_rows(self.rows), step.seed, step.number)
 
 
 class ModulePoint(Point):
-    """One chunk's graph is kept for the products to come. Several chunks are run again for each product."""
+    """A point that keeps a small batch's graph for its products, and runs a large one again for each."""
 
     def __init__(self, objective: ModuleObjective, v: Tensor, theta: Tensor, needs: Needs) -> None:
         self._objective, self._needs = objective, needs
@@ -98,7 +106,7 @@ class ModulePoint(Point):
         if name not in self._known:
             if name != "value" and not getattr(self._needs, name):
                 self._needs = replace(self._needs, grad_v=True, grad_theta=True)
-            keeps = self._objective.is_one_chunk and bool(self._expected)
+            keeps = self._objective.is_small and bool(self._expected)
             self._evaluate(self._needs if keeps else replace(self._needs, products=[]), keeps)
         return self._known[name]
 
@@ -114,12 +122,12 @@ class ModulePoint(Point):
                 self._needs, self._graphs = replace(self._needs, products=[names]), []
 
         def products(group: Group, graph: Graph) -> Results:
-            return graph.products(u[group], names, keep and self._objective.is_one_chunk)
+            return graph.products(u[group], names, keep and self._objective.is_small)
 
         if self._graphs:
             found = _joined([(group, products(group, graph)) for group, graph in self._graphs])
         else:
-            found = self._evaluate(self._needs, keep and self._objective.is_one_chunk, products)
+            found = self._evaluate(self._needs, keep and self._objective.is_small, products)
         self._graphs = self._graphs if keep else []
         self._products = (u, found)
         return found[name]
@@ -129,30 +137,102 @@ class ModulePoint(Point):
     ) -> Results:
         """One pass over the chunks. It adds to what is known, and returns the mean of `more`."""
         objective, step, loss = self._objective, self._objective.step, self._objective.loss
-        total: Results = {}
+        average = Average()
         self._graphs = []
         for chunk in objective.chunks():
             parts, moved = [], []
-            for group in groups(loss, chunk, self._at, needs):
+            for group in objective.passes.groups(chunk, self._at, needs):
                 graph = Graph(loss, chunk, self._at, group, needs)
-                parts.append(
-                    (group, {"value": graph.value, **graph.gradients, **(more(group, graph) if more else {})})
-                )
+                results = {"value": graph.value, **graph.gradients, **(more(group, graph) if more else {})}
+                results |= {"weight": graph.weight} if isinstance(graph.weight, Tensor) else {}
+                parts.append((group, results))
                 moved.append((group, dict(enumerate(graph.moved))))
                 self._graphs += [(group, graph)] if keep else []
-            if step.moves_at and step.moves_at[0] is loss and step.moves_at[1] is self._at[1]:
+            if loss is step.trained and step.moves_at is self._at[1]:
                 step.moves_at, step.moved = None, list(_joined(moved).values())
-            for name, part in _joined(parts).items():
-                part = part if objective.is_one_chunk else part * (chunk.rows / objective.rows)
-                total[name] = total[name] + part if name in total else part
+            total = _joined(parts)
+            weight = total.pop("weight", chunk.rows)
+            if chunk.rows < objective.rows:
+                average.add({name: (part, weight) for name, part in total.items()})
+        total = average.result() or total
         products: Results = {name: total.pop(name) for name in ("hvp", "mixed") if name in total}
         self._known = total | self._known
         return products
+
+
+class _HookedPoint(Point):
+    """A point whose gradients have passed through the parameters' hooks, once for the whole batch.
+
+    Its products pass through the hooks' derivative on both sides, so that a mask holds and H stays symmetric.
+    """
+
+    def __init__(self, point: Point, objective: ModuleObjective, v: Tensor, theta: Tensor) -> None:
+        networks, step = objective.loss.networks, objective.step
+        key = key_of(step.seed, step.number, objective.loss.member)
+        self._point = point
+        self._v = _Hooks(networks.v, v, lambda: point.grad_v, key)
+        self._theta = _Hooks(networks.theta, theta, lambda: point.grad_theta, key)
+        self._last: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def value(self) -> Tensor:
+        return self._point.value
+
+    @cached_property
+    def grad_v(self) -> Tensor:
+        return self._v.applied(self._point.grad_v)
+
+    @cached_property
+    def grad_theta(self) -> Tensor:
+        return self._theta.applied(self._point.grad_theta)
+
+    def hvp(self, u: Tensor) -> Tensor:
+        return self._theta.derivative(self._point.hvp(self._hooked(u)))
+
+    def mixed(self, u: Tensor) -> Tensor:
+        return self._v.derivative(self._point.mixed(self._hooked(u)))
+
+    def _hooked(self, u: Tensor) -> Tensor:
+        if self._last is None or self._last[0] is not u:  # H u and J u share a pass if they get one tensor
+            self._last = (u, self._theta.derivative(u))
+        return self._last[1]
+
+
+@dataclass
+class _Hooks:
+    """The gradient hooks of one module, at a pack's values of its parameters."""
+
+    module: FlatModule
+    values: Tensor
+    gradient: Callable[[], Tensor]
+    key: int
+
+    def applied(self, gradient: Tensor) -> Tensor:
+        if not self.module.hooked:
+            return gradient
+        return torch.stack([self._one(*config) for config in zip(self.values, gradient, strict=True)])
+
+    def derivative(self, u: Tensor) -> Tensor:
+        """`u` times the derivative of the hooks, taken at the point's gradient."""
+        if not self.module.hooked:
+            return u
+        gradient, hooked = self._graph
+        return torch.autograd.grad(hooked, gradient, u, retain_graph=True)[0]
+
+    @cached_property
+    def _graph(self) -> tuple[Tensor, Tensor]:
+        gradient = self.gradient().detach().requires_grad_()
+        with torch.enable_grad():
+            return gradient, self.applied(gradient)
+
+    def _one(self, values: Tensor, gradient: Tensor) -> Tensor:
+        with seeded(self.key, values.device):
+            return self.module.through_hooks(values, gradient)
 
 
 def _joined(parts: list[tuple[Group, dict]]) -> dict:
     """The groups' tensors, each with a row for every configuration."""
     group, first = parts[0]
     if len(parts) == 1:
-        return first if isinstance(group, slice) else {name: each[None] for name, each in first.items()}
+        return first if isinstance(group, slice) else {name: tensor[None] for name, tensor in first.items()}
     return {name: torch.stack([part[name] for _, part in parts]) for name in first}

@@ -1,31 +1,61 @@
 """A final run's model: the task's `predict`, as a module of those parts of a batch that it reads."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from bisweep.errors import ObjectiveError
+from bisweep.errors import ObjectiveError, UsageError
 from bisweep.tasks.base import Predictor
-from bisweep.tasks.modules.batches import map_tensors, tensors_of
-from bisweep.tasks.modules.blame import blaming
+from bisweep.tasks.modules.calls import blaming, cloned, map_tensors, seeded, tensors_of, with_weight
 from bisweep.tasks.modules.learner import ModuleLearner
-from bisweep.tasks.modules.randomness import seeded
-from bisweep.tasks.modules.recipe import Recipe
+from bisweep.tasks.modules.members import Members, NoModel, output_in_outer
+from bisweep.tasks.modules.parameters import Networks, build
 
-if TYPE_CHECKING:
-    from bisweep.tasks.modules.task import ModuleTask
+FORMAT = 1
 
 
-class NoModel(ObjectiveError):
-    """The task has no `predict`, and `outer` does not show what its model is."""
+@dataclass(frozen=True)
+class Recipe:
+    """Trained modules, kept as the task that builds them and the values that training gave them.
 
-    def __str__(self) -> str:
-        return f"{self.args[0]}. Write `predict` to say what the model returns."
+    Pickling the modules would store a frozen backbone, and would fail on any attribute that cannot be copied.
+    """
+
+    task: Members
+    seed: int
+    #: By their names within (v, θ).
+    stored: dict[str, Tensor]
+    #: The norm of each tensor that is left out, by which it is recognised.
+    left_out: dict[str, float]
+    format: int = FORMAT
+
+    @staticmethod
+    def of(task: Members, seed: int, networks: Networks, with_frozen: bool) -> "Recipe":
+        """The recipe of what the modules hold now."""
+        frozen = set() if with_frozen else set(map(id, networks.frozen()))
+        tensors = _named(networks.both)
+        stored = {name: x.detach().to("cpu", copy=True) for name, x in tensors.items() if id(x) not in frozen}
+        return Recipe(task, seed, stored, {name: _norm(x) for name, x in tensors.items() if id(x) in frozen})
+
+    def modules(self, in_use: Networks | None = None) -> tuple[nn.Module, nn.Module]:
+        """Builds the trained modules, on the CPU and in evaluation mode."""
+        both = nn.ModuleList(build(self.task, self.seed))
+        if in_use and set(map(id, both.parameters())) & set(map(id, in_use.trainable.tensors)):
+            both = deepcopy(both)  # the task hands out the same modules every time
+        tensors = _named(both.cpu())
+        for name, norm in self.left_out.items():
+            if name not in tensors or abs(_norm(tensors[name]) - norm) > 1e-4 * norm:
+                raise UsageError(
+                    f"{self.task.label('modules')} no longer gives the frozen {name.partition('.')[2]!r} "
+                    "that the model was trained with"
+                )
+        for name, value in self.stored.items():
+            tensors[name].data = value.clone()
+        return both[0].eval(), both[1].eval()
 
 
 @dataclass(frozen=True)
@@ -57,7 +87,7 @@ class Form:
 
 
 class Model(nn.Module):
-    """Takes one tensor, or a dictionary of them."""
+    """The task's `predict` as a module. It takes one tensor, or a dictionary of them."""
 
     def __init__(self, recipe: Recipe, form: Form, refitted: nn.Module | None, modules: Any = None) -> None:
         super().__init__()
@@ -76,7 +106,8 @@ class Model(nn.Module):
 
 
 def saved_model(learner: ModuleLearner, row: int) -> Predictor:
-    task, networks, seed = learner.task, learner.bench.networks, learner.pack.seed
+    """One configuration's model, on the CPU. Raises `NoModel` if the task does not show what that is."""
+    task, networks, seed = learner.task, learner.cache.networks, learner.pack.seed
     # Frozen weights that are outweighed by the trained ones are worth a model that loads without bisweep.
     whole = sum(x.numel() for x in networks.frozen()) <= sum(x.numel() for x in networks.trainable.tensors)
     with learner.modules(row) as (_, theta):
@@ -85,7 +116,7 @@ def saved_model(learner: ModuleLearner, row: int) -> Predictor:
     v, theta = modules = recipe.modules(networks)
     theta = theta if refitted is None else refitted
 
-    reader = learner.bench.reader
+    reader = learner.cache.reader
     example, other = (map_tensors(Tensor.cpu, reader.first("val2", rows)[0]) for rows in (3, 5))
     with blaming(task.label("predict")), seeded(0):
         if not task.overrides("predict"):
@@ -95,62 +126,38 @@ def saved_model(learner: ModuleLearner, row: int) -> Predictor:
     return Predictor(Model(recipe, form, refitted, modules), form.inputs(example), exports=whole)
 
 
-def output_in_outer(task: "ModuleTask", v: nn.Module, theta: nn.Module, batch: Any) -> Tensor:
-    """What θ returns within `outer`; or v, if that is called on θ's output."""
-    outputs: list[Any] = []
-    after: list[Any] = []
-    with ExitStack() as hooks:
-        hooks.enter_context(theta.register_forward_hook(lambda _, given, output: outputs.append(output)))
-        hooks.enter_context(v.register_forward_hook(lambda _, given, output: after.append((given, output))))
-        try:
-            task.outer(v, theta, batch)
-        except Exception:
-            if not outputs:  # afterwards, it fails for lack of labels
-                raise
-    if len(outputs) != 1:
-        raise NoModel(f"{task.label('outer')} calls theta {len(outputs)} times")
-    output = next((made for given, made in after if any(x is outputs[0] for x in given)), outputs[0])
-    found = [output["logits"]] if isinstance(output, Mapping) and "logits" in output else tensors_of(output)
-    if not found or not found[0].dim():
-        raise NoModel(f"theta returns no row for each input within {task.label('outer')}")
-    return found[0]
+def _predict(task: Members, v: nn.Module, theta: nn.Module, batch: Any) -> Tensor:
+    return task.predict(v, theta, task.features(v, cloned(batch)))
 
 
-def _predict(task: "ModuleTask", v: nn.Module, theta: nn.Module, batch: Any) -> Tensor:
-    return task.predict(v, theta, task.features(v, map_tensors(Tensor.clone, batch)))
+def _check_that_v_comes_first(task: Members, v: nn.Module, theta: nn.Module, batch: Any) -> None:
+    """Raises `NoModel` if `outer` goes on to change θ's output with v, as in `theta(x) * v.scale`."""
+    label, losses = task.label("outer"), []
 
+    def outer(*arguments: Any) -> Tensor:
+        losses.append(with_weight(label, task.outer(*arguments))[0])
+        return losses[-1]
 
-def _check_that_v_comes_first(task: "ModuleTask", v: nn.Module, theta: nn.Module, batch: Any) -> None:
-    """If `outer` goes on to change the output with v, as in `theta(x) * v.scale`, that is not the model."""
-    losses: list[Tensor] = []
-
-    class Listening:
-        label = staticmethod(task.label)
-
-        @staticmethod
-        def outer(*arguments: Any) -> None:
-            losses.append(task.outer(*arguments))
-
-    parameters = [each for each in v.parameters() if each.requires_grad]
+    parameters = [parameter for parameter in v.parameters() if parameter.requires_grad]
     with torch.enable_grad():
-        output = output_in_outer(Listening, v, theta, task.features(v, map_tensors(Tensor.clone, batch)))  # type: ignore[arg-type]
+        output = output_in_outer(outer, label, v, theta, task.features(v, cloned(batch)))
         if not (losses and output.requires_grad):
             return
         # With the output's own way to v cut, what is left of the gradient in v has bypassed it.
         with output.register_hook(lambda gradient: gradient * 0):
             bypassed = torch.autograd.grad(losses[0], parameters, allow_unused=True)
-        if not any(each is not None and each.any() for each in bypassed):
+        if not any(gradient is not None and gradient.any() for gradient in bypassed):
             return
         # A penalty on v bypasses it too, but is the same whatever θ returns.
         with theta.register_forward_hook(lambda _, given, made: map_tensors(lambda x: x.detach() * 2, made)):
-            loss = task.outer(v, theta, task.features(v, map_tensors(Tensor.clone, batch)))
+            loss = outer(v, theta, task.features(v, cloned(batch)))
         again = torch.autograd.grad(loss, parameters, allow_unused=True, materialize_grads=True)
     if not all(a is None or torch.allclose(a, b) for a, b in zip(bypassed, again, strict=True)):
-        raise NoModel(f"{task.label('outer')} applies v after theta")
+        raise NoModel(f"{label} applies v after theta")
 
 
-def _find_form(task: "ModuleTask", v: nn.Module, theta: nn.Module, example: Any, other: Any) -> Form:
-    """An input is a tensor whose change would change the output."""
+def _find_form(task: Members, v: nn.Module, theta: nn.Module, example: Any, other: Any) -> Form:
+    """Finds the model's inputs: the tensors of a batch whose change would change the output."""
 
     def output_of(batch: Any) -> Tensor:
         with seeded(0):  # a model may draw samples even in evaluation mode
@@ -188,3 +195,11 @@ def _find_form(task: "ModuleTask", v: nn.Module, theta: nn.Module, example: Any,
 def _with_tensors(batch: Any, tensors: list[Any]) -> Any:
     remaining = iter(tensors)
     return map_tensors(lambda _: next(remaining), batch)
+
+
+def _named(both: nn.Module) -> dict[str, Tensor]:
+    return {**dict(both.named_parameters()), **dict(both.named_buffers())}
+
+
+def _norm(tensor: Tensor) -> float:
+    return float(tensor.detach().float().nan_to_num(0, 0, 0).norm())

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from bisweep.methods import Settings
-from bisweep.tasks.base import Preflight, Task
+from bisweep.registry import is_built_in
+from bisweep.tasks.base import Inputs, Preflight, Task
 from bisweep.tasks.cache import checksum
 from bisweep.tasks.cleaning.sources import IdxSource
 from bisweep.tasks.modules.task import ModuleTask
@@ -23,6 +24,11 @@ class BuiltInNetwork(ModuleTask):
     # Scoring a network costs as much as several steps.
     curve_points = 10
     early_points = 0
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "plain_means" not in vars(cls):  # a user's subclass may have other losses
+            cls.plain_means = is_built_in(cls)
 
     def preflight(self, methods: Mapping[str, Settings]) -> Preflight:
         """The tests try the built-in tasks out, so only a user's subclass pays for it at every start."""
@@ -49,7 +55,7 @@ class IdxNetwork(BuiltInNetwork):
         self._source(test=True).check_sizes()
         return super().prepare()
 
-    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+    def inputs(self, test: bool) -> Inputs:
         """Adds all the images that are not test, since other seeds deal other rows of them."""
         if test:
             return super().inputs(test)

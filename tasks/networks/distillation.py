@@ -1,6 +1,6 @@
 """Data set distillation (Wang, Zhu, Torralba, Efros, 2018), with a linear classifier."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +30,6 @@ class Distillation(IdxNetwork):
         views=[ImageSheet("distilled", "The distilled images, from black at the least to white.", "images")]
     )
 
-    _: KW_ONLY
     per_class: int = setting(1, "synthetic images of each digit", at_least=1, at_most=100)
     start: str = setting("noise", "what the images are at first", choices=("noise", "real"))
     rows: int = setting(10000, "real images in validation 1", at_least=1, at_most=50000)

@@ -1,7 +1,7 @@
 """Few-shot learning in the ANIL form, after Ji, Yang and Liang (2021)."""
 
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -32,7 +32,6 @@ class FewShot(BuiltInNetwork):
         views=[ImageSheet("queries", "Queries of unseen characters, labelled by new heads.", "queries")]
     )
 
-    _: KW_ONLY
     ways: int = setting(5, "classes in an episode", at_least=2, at_most=60)
     shots: int = setting(1, "drawings of each class in an episode's support", at_least=1)
     queries: int = setting(2, "drawings of each class among its queries", at_least=1)
@@ -83,12 +82,12 @@ class FewShot(BuiltInNetwork):
 
     def predictor(self, learner: ModuleLearner, row: int) -> Predictor:
         """The pool's heads are of no use on other characters, so the model is v."""
-        (images, _), _ = learner.bench.reader.first("val2", 1)
+        (images, _), _ = learner.cache.reader.first("val2", 1)
         with learner.modules(row) as (v, _):
             return Predictor(deepcopy(v).cpu(), images[0].float().cpu())
 
     def details(self, learner: ModuleLearner, row: int) -> dict:
-        batch, _ = learner.bench.reader.first("val2", EPISODES_SHOWN)
+        batch, _ = learner.cache.reader.first("val2", EPISODES_SHOWN)
         with learner.modules(row) as (v, _):
             given = self._by_new_heads(self.features(v, batch)[0]).argmax(-1).flatten()[:40]
         images = batch[0][:, self.shots * self.ways :].flatten(0, 1)[: len(given)]

@@ -1,6 +1,6 @@
 """Hyper-representation learning, after Sow, Ji and Liang (2022)."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -35,7 +35,6 @@ class Representation(IdxNetwork):
         ]
     )
 
-    _: KW_ONLY
     rows: int = setting(5000, "images in train, and in validation 1", at_least=1, at_most=27500)
     val2_rows: int = setting(500, "images in validation 2", at_least=10, at_most=5000)
     ridge: float = setting(0.01, "g adds ridge/2·‖θ‖²", at_least=0)
@@ -73,7 +72,7 @@ class Representation(IdxNetwork):
         return classified(theta(batch[0]), batch[1])
 
     def details(self, learner: ModuleLearner, row: int) -> dict:
-        (images, labels), _ = learner.bench.reader.first("val2", 500)
+        (images, labels), _ = learner.cache.reader.first("val2", 500)
         with learner.modules(row) as (v, _):
             features = v(images)
         features = features - features.mean(0)

@@ -1,6 +1,6 @@
 """The weights of a language model's sources, after Pan et al. (2024) and Chen, Ma and Zhang (2025)."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -31,7 +31,6 @@ class Reweighting(BuiltInNetwork):
     shared_defaults, method_defaults = defaults.REWEIGHTING
     display = Display(views=[Shares("weights", "The weight of each source.", "weight_", "source")])
 
-    _: KW_ONLY
     sources: str = setting(
         "sci.space,rec.sport.hockey,corrupted", "text or JSONL files, newsgroups or `corrupted`, with commas"
     )

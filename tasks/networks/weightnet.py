@@ -1,6 +1,6 @@
 """Meta-Weight-Net (Shu et al., 2019): a small network turns each row's loss into its weight."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +30,6 @@ class WeightNet(IdxNetwork):
         views=[Lines("weights", "The learned weight of a row.", "weights", axis_labels=("loss", "weight"))]
     )
 
-    _: KW_ONLY
     noise: float = setting(0.4, "share of training labels changed to another class", at_least=0, at_most=1)
     imbalance: float = setting(1.0, "a long tail: the largest class over the smallest", at_least=1)
     rows: int = setting(3000, "images in train, before the tail is cut", at_least=100, at_most=54000)

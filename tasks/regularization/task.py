@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from bisweep.methods import Method, Problem, Settings, Sizes, footprint_of, setting
-from bisweep.tasks.base import TASKS, Learner, Pack, Predictor, Scores, classifier_scores
+from bisweep.tasks.base import CPU, TASKS, Inputs, Learner, Pack, Predictor, Scores, classifier_scores
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.cache import cached, data_folder
 from bisweep.tasks.hypergradient import ConvexTask
@@ -23,7 +23,6 @@ from bisweep.tasks.regularization.objective import Ridge, regularization_problem
 from bisweep.tasks.regularization.sparse import SparseRows
 from bisweep.tasks.retraining import Retraining
 
-CPU = torch.device("cpu")
 #: A fitted model is sure of most training rows, so a class's variance p(1 − p) is about this small.
 VARIANCE = 3e-4
 
@@ -82,7 +81,7 @@ class Newsgroups(ConvexTask):
     def prepare(self) -> str:
         return newsgroups.checksum_of("training", "validation2")
 
-    def inputs(self, test: bool) -> dict[str, str | list[float]]:
+    def inputs(self, test: bool) -> Inputs:
         return {"the rows of test": newsgroups.checksum_of("test")} if test else {}
 
     def fetch(self) -> list[Path]:

@@ -112,7 +112,8 @@ def test_the_preflight_refuses_the_methods_that_would_ignore_a_part():
 def test_the_preflight_refuses_the_methods_that_an_absolute_value_would_mislead():
     class Kinked(Regression):
         def inner(self, v, theta, batch):
-            return super().inner(v, theta, batch) + sum(x.abs().sum() for x in theta.parameters())
+            size = sum(x.abs().sum() for x in theta.parameters())
+            return super().inner(v, theta, batch) + v["bias"].exp().sum() * size
 
     refused = Kinked().preflight({name: Kinked.configure(name) for name in ("soba", "bome")}).refused
     assert list(refused) == ["soba"] and "`prox`" in refused["soba"]

@@ -7,8 +7,8 @@ from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
 
 from bisweep.methods import METHODS, ObjectiveError
+from bisweep.tasks.call_trace import CallTrace
 from bisweep.tasks.modules import learner as learner_module
-from bisweep.tasks.modules.rehearsal import Forecast
 
 
 class LastOutput(nn.LSTM):
@@ -128,8 +128,8 @@ def test_the_forecast_changes_no_result(method, made, trained, monkeypatch):
     settings = {name: 8 for name in METHODS[method].specs() if name.endswith("batch_size")}
     settings |= {"solver_steps": 2} if "solver_steps" in METHODS[method].specs() else {}
     foretold = trained(task, method, 2, **settings)
-    assert next(foretold._forecasts).needs["inner"]
-    monkeypatch.setattr(learner_module, "rehearse", lambda *arguments: iter(Forecast, None))
+    assert next(foretold._traces).needs["inner"]
+    monkeypatch.setattr(learner_module, "trace_calls", lambda *arguments: iter(CallTrace, None))
     blind = trained(task, method, 2, **settings)
     torch.testing.assert_close(foretold.save(0), blind.save(0))
     assert foretold.buffers[2].tolist() == [2]  # BatchNorm counts one batch a step

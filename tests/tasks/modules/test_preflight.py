@@ -116,7 +116,7 @@ def test_a_task_can_say_that_its_gradient_is_meant_to_differ(made):
     assert preflight(made(network=around(straight_through), exact_gradients=False)) == Preflight({}, [])
 
 
-def test_a_network_task_is_only_warned_of_its_first_derivative(weighted):
+def test_a_wrong_gradient_is_refused_in_a_network_task_too(weighted):
     class Binary(NetworkTask):
         network = around(straight_through)
 
@@ -124,8 +124,36 @@ def test_a_network_task_is_only_warned_of_its_first_derivative(weighted):
             inputs, labels, _ = weighted().dataset(name, seed).tensors
             return inputs.float(), labels
 
-    found = preflight(Binary())
-    assert not found.refused and "gradient in theta differs" in found.warnings[0]
+    with pytest.raises(ObjectiveError, match="gradient in theta differs"):
+        preflight(Binary())
+
+
+def of_functions(inner):
+    class Functions(Task):
+        def learner(self, pack):
+            problem = Problem.from_functions(lambda v, theta: (theta - 2).square().sum(), inner)
+            return BilevelLearner(pack, problem, torch.ones(3), torch.zeros(3))
+
+        def validate(self, learner):
+            return {"val2_loss": learner.state.theta.norm(dim=1)}
+
+    return Functions()
+
+
+def test_a_wrong_gradient_is_refused_in_plain_functions_too():
+    with pytest.raises(ObjectiveError, match="gradient in v differs"):
+        preflight(of_functions(lambda v, theta: (theta - v * v.detach()).square().sum()))
+
+
+def test_a_v_that_has_no_gradient_is_refused(made, weighted):
+    unused = made(inner=lambda task, v, *rest: weighted.outer(task, v, *rest) + v.weights.square().sum())
+    for task in (unused, of_functions(lambda v, theta: theta.square().sum())):
+        with pytest.raises(ObjectiveError, match="has a gradient in v, so no method can learn it"):
+            preflight(task)
+    rounded = of_functions(lambda v, theta: (theta - v.round()).square().sum())
+    assert preflight(rounded, "bome", "itd", "pzobo").refused.keys() == {"bome", "itd"}
+    far_off = of_functions(lambda v, theta: theta.square().sum() + (theta - v).relu().square().sum())
+    assert not preflight(far_off).refused
 
 
 def test_randomness_of_its_own_is_refused(made):

@@ -155,7 +155,7 @@ def test_a_plugins_model_and_reader_load_where_the_plugin_is_not(trained, tmp_pa
     with monkeypatch.context() as driver:
         driver.setitem(sys.modules, plugin.__name__, plugin)
         assert save_model(from_worker, tmp_path, [])
-        reader = pickle.dumps(learner.bench.reader)
+        reader = pickle.dumps(learner.cache.reader)
     assert pickle.loads(reader).rows("train") == 8
     assert mlflow.pyfunc.load_model(str(tmp_path)).predict(INPUTS.float().numpy()).shape == (7, 1)
     monkeypatch.setenv("MLFLOW_ALLOW_MODEL_CODE_EXECUTION", "false")

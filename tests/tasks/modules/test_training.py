@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from bisweep.methods import ObjectiveError
 from bisweep.tasks import Baseline, Pack
-from bisweep.tasks.modules import stacking
+from bisweep.tasks.modules import passes
 
 
 class Augmented(Dataset):
@@ -98,7 +98,9 @@ def test_paired_rows_are_the_same_in_f_and_g(method, augmented, trained):
 def test_workers_read_every_batch_and_change_nothing(method, settings, augmented, trained):
     seen = []
     plain = trained(augmented({"chunk_rows": 12}), method, 3, **settings)
-    learner = trained(augmented({"chunk_rows": 12, "loader_workers": 1}, seen), method, 0, **settings)
+    task = augmented({"chunk_rows": 12, "loader_workers": 1}, seen)
+    task.validate(trained(task, method, 1, **settings))  # a process measures a few rows itself, once
+    learner = trained(task, method, 0, **settings)
     seen.clear()
     for _ in range(3):
         learner.advance()
@@ -132,10 +134,10 @@ def test_a_minibatch_run_reads_only_its_batches(made, weighted, trained):
 @pytest.mark.parametrize("margin", [0.0, float("inf")], ids=["loop", "vmap"])
 @pytest.mark.parametrize("method", ["itd", "bome"])
 def test_a_pack_equals_its_configurations_alone(method, margin, made, trained, monkeypatch):
-    monkeypatch.setattr(stacking, "MARGIN", margin)
+    monkeypatch.setattr(passes, "MARGIN", margin)
     task, rates = made(), (0.1, 0.05, 0.2)
     pack = trained(task, method, 2, rates=rates)
-    assert set(pack.bench.losses["inner"].vectorises.values()) == {margin > 0}
+    assert set(pack.cache.passes["inner"].vectorises.values()) == {margin > 0}
     for row, rate in enumerate(rates):
         torch.testing.assert_close(pack.save(row), trained(task, method, 2, rates=[rate]).save(0))
 
@@ -146,7 +148,7 @@ def test_a_network_that_vmap_cannot_run_takes_the_loop(made, trained, monkeypatc
             outputs = super().forward(inputs)
             return outputs if outputs.abs().max().item() < 100 else outputs / 100
 
-    monkeypatch.setattr(stacking, "MARGIN", float("inf"))
+    monkeypatch.setattr(passes, "MARGIN", float("inf"))
     task = made(network=lambda task: Branching(16, 3))
     pack = trained(task, rates=(0.1, 0.2))
     torch.testing.assert_close(pack.save(1), trained(task, rates=[0.2]).save(0))

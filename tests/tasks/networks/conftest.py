@@ -55,7 +55,7 @@ def tiny(invented_data, monkeypatch, offline):
     """Builds a task at a token size, on invented data."""
     monkeypatch.setenv("BISWEEP_DATA", str(invented_data))
     yield lambda name, **settings: TASKS[name].create(TINY[name] | settings)
-    from bisweep.tasks.modules.workbench import forget
+    from bisweep.tasks.modules.cache import forget
 
     forget()
 

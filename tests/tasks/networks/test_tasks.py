@@ -6,8 +6,8 @@ from torch.nn.functional import cross_entropy
 
 from bisweep.methods import METHODS, UsageError
 from bisweep.tasks import DataError, Pack
+from bisweep.tasks.base import try_out
 from bisweep.tasks.contract import check_task
-from bisweep.tasks.contract.preflight import try_out
 from bisweep.tasks.modules.batches import Reader
 from bisweep.tasks.networks import omniglot
 from bisweep.tasks.networks.heads import fit_heads
@@ -41,7 +41,7 @@ def test_every_method_moves_v(each_task):
             short = dict.fromkeys({"inner_steps", "solver_steps"} & method.specs().keys(), 1)
             learner = trained(each_task, name, 3, **short)
             assert not learner.diverged().any(), name
-            assert not learner.state.v[0].equal(learner.bench.networks.start()[0]), name
+            assert not learner.state.v[0].equal(learner.cache.networks.start()[0]), name
 
 
 def test_no_seed_changes_test(each_task):

@@ -1,14 +1,14 @@
 """Foretells what a method will ask of f and g, by running its step on a problem of one number.
 
 A method never branches on a tensor's values, so its batches and oracle calls follow from the seed and the
-step. Knowing them, workers can read ahead, and a point builds only the graph that it will need. The forecast
+step. Knowing them, workers can read ahead, and a point builds only the graph that it will need. The trace
 is a hint: whatever is asked for beyond it is still computed, more slowly.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import count, repeat
+from itertools import count, islice, repeat
 
 import torch
 from torch import Tensor
@@ -32,7 +32,9 @@ class Needs:
 
 
 @dataclass
-class Forecast:
+class CallTrace:
+    """What one step of a method asks for."""
+
     #: For `outer` and `inner`, in the order in which the points are made.
     needs: dict[str, list[Needs]] = field(default_factory=lambda: {"outer": [], "inner": []})
     #: The objective and rows of each batch that is used. None stands for all rows.
@@ -45,52 +47,65 @@ class Forecast:
             raise RuntimeError("the step does not end")
 
 
-def rehearse(
+def trace_calls(
     method: Settings,
     rows: tuple[int, int],
     seed: int = 0,
     first: int = 0,
     narrow: Callable[[Problem, int], Problem] = lambda problem, step: problem,
-) -> Iterator[Forecast]:
-    """For each step from `first` on. `rows` are those of f and of g; `narrow` gives one step's problem."""
+) -> Iterator[CallTrace]:
+    """Yields the trace of each step from `first` on.
 
-    def problem(forecast: Forecast) -> Problem:
-        return Problem(_Listener(forecast, "outer", rows[0]), _Listener(forecast, "inner", rows[1]))
+    `rows` are those of f and of g; `narrow` gives one step's problem.
+    """
+
+    def problem(trace: CallTrace) -> Problem:
+        return Problem(_Listener(trace, "outer", rows[0]), _Listener(trace, "inner", rows[1]))
 
     with suppress(Exception):  # such as a method that needs θ's true size; the real step will say what fails
-        understudy = BilevelLearner(Pack([method], seed), problem(Forecast()), torch.zeros(1), torch.zeros(1))
+        probe = BilevelLearner(Pack([method], seed), problem(CallTrace()), torch.zeros(1), torch.zeros(1))
         if first:
-            understudy.advance()  # some methods make their variables in the first step
-            understudy.state = replace(understudy.state, step=first)
+            probe.advance()  # some methods make their variables in the first step
+            probe.state = replace(probe.state, step=first)
         for step in count(first):
-            forecast = Forecast()
-            understudy.problem = narrow(problem(forecast), step)
-            understudy.advance()
-            yield forecast
-    yield from repeat(Forecast())
+            trace = CallTrace()
+            probe.problem = narrow(problem(trace), step)
+            probe.advance()
+            yield trace
+    yield from repeat(CallTrace())
+
+
+def curved_roles(method: Settings, rows: tuple[int, int]) -> set[str]:
+    """Of `outer` and `inner`, those whose second derivatives the method takes."""
+    traces = list(islice(trace_calls(method, rows), 3))
+    if not any(trace.calls for trace in traces):
+        return {"inner"}  # nothing is known of it
+    return {
+        role for trace in traces for role, points in trace.needs.items() if any(x.products for x in points)
+    }
 
 
 class _Listener(Objective):
-    def __init__(self, forecast: Forecast, role: str, rows: int, chosen: Tensor | None = None) -> None:
-        self._forecast, self._role, self.rows, self._chosen = forecast, role, rows, chosen
+    def __init__(self, trace: CallTrace, role: str, rows: int, chosen: Tensor | None = None) -> None:
+        self._trace, self._role, self.rows, self._chosen = trace, role, rows, chosen
         self._used = False
 
     def at(self, v: Tensor, theta: Tensor) -> Point:
         if not self._used:
-            self._forecast.draws.append((self._role, self._chosen))
+            self._trace.draws.append((self._role, self._chosen))
         self._used = True
-        self._forecast.count_call()
-        self._forecast.needs[self._role].append(needs := Needs())
-        return _ListeningPoint(self._forecast, needs, v.new_zeros(len(v), 1))
+        self._trace.count_call()
+        self._trace.needs[self._role].append(needs := Needs())
+        return _ListeningPoint(self._trace, needs, v.new_zeros(len(v), 1))
 
     def batch(self, rows: Tensor) -> Objective:
         chosen = rows if self._chosen is None else self._chosen[rows]
-        return _Listener(self._forecast, self._role, len(rows), chosen)
+        return _Listener(self._trace, self._role, len(rows), chosen)
 
 
 class _ListeningPoint(Point):
-    def __init__(self, forecast: Forecast, needs: Needs, zero: Tensor) -> None:
-        self._forecast, self._needs, self._zero = forecast, needs, zero
+    def __init__(self, trace: CallTrace, needs: Needs, zero: Tensor) -> None:
+        self._trace, self._needs, self._zero = trace, needs, zero
         self._last: Tensor | None = None
 
     @property
@@ -114,7 +129,7 @@ class _ListeningPoint(Point):
         return self._product("mixed", u)
 
     def _product(self, name: str, u: Tensor) -> Tensor:
-        self._forecast.count_call()
+        self._trace.count_call()
         if u is not self._last:
             self._needs.products.append(set())
         self._last = u
