@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import closing
@@ -25,6 +26,9 @@ from bisweep.orchestrator.training.packing import Packer, Placement
 from bisweep.search_spaces.axes import Choices
 
 BISWEEP = [sys.executable, "-m", "bisweep"]
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+OFFLINE += ["--disable-component-update", "--disable-sync"]
 
 
 def refuse_constant(name):
@@ -57,6 +61,24 @@ def digits_sweep(bisweep, tmp_path_factory):
     result = bisweep(*arguments, "--out", out)
     result.out, result.arguments = out, arguments
     return result
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("chromium is not installed")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser):
+    page = browser.new_page(viewport={"width": 1900, "height": 1200})
+    page.set_default_timeout(120_000)
+    page.fetched = []
+    page.on("request", lambda request: page.fetched.append(request.url))
+    yield page
+    page.close()
 
 
 def run_plan(plan, folder, slots=2, order=0, stop_after=None, log=None):
