@@ -1,10 +1,14 @@
-"""What MLflow has no call for: reading a database's version without migrating it, and moving its paths.
+"""What MLflow has no call for: storing many runs at once, reading a database's version, and moving its paths.
 
-This is the only SQL on MLflow's own tables.
+This is the only SQL on MLflow's own tables, and it writes to no store but the folder's own. MLflow's client
+spends 36 queries on a run, however small, which takes longer than training a small trial.
 """
 
+import math
 import shutil
 import sqlite3
+import uuid
+from collections.abc import Sequence
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -13,6 +17,7 @@ from urllib.parse import quote
 
 from bisweep.environment import environment
 from bisweep.files import replacing
+from bisweep.orchestrator.tracking.records import Record
 from bisweep.tasks import DataError
 from bisweep.tasks.cache import cached
 
@@ -27,6 +32,22 @@ _ARTIFACT_COLUMNS = [
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 ]
+#: The columns of the tables that hold a run.
+_METRIC = "key value timestamp step is_nan run_uuid"
+_COLUMNS = {
+    "runs": "run_uuid name status start_time end_time experiment_id artifact_uri lifecycle_stage user_id "
+    "source_type source_name source_version entry_point_name deleted_time",
+    "tags": "key value run_uuid",
+    "params": "key value run_uuid",
+    "metrics": _METRIC,
+    "latest_metrics": _METRIC,
+}
+_ON_CONFLICT = {
+    "runs": "(run_uuid) DO UPDATE SET status = excluded.status, end_time = excluded.end_time",
+    "tags": "(key, run_uuid) DO UPDATE SET value = excluded.value WHERE key != 'mlflow.runName'",
+    "latest_metrics": "(key, run_uuid) DO UPDATE SET (value, timestamp, step, is_nan) = "
+    "(excluded.value, excluded.timestamp, excluded.step, excluded.is_nan) WHERE excluded.step >= step",
+}
 
 
 def sqlite_uri(path: Path) -> str:
@@ -63,6 +84,40 @@ def copy_migrated(source: Path, target: Path) -> bool:
     except CommandError:
         return False
     return True
+
+
+def takes_runs(path: Path) -> bool:
+    """Whether the store has the very columns that `write_runs` fills. A later MLflow may have others."""
+    query = "SELECT name FROM pragma_table_info(?)"
+    with closing(sqlite3.connect(path, timeout=60)) as database:
+        return all(
+            {name for (name,) in database.execute(query, (table,))} == set(columns.split())
+            for table, columns in _COLUMNS.items()
+        )
+
+
+def write_runs(path: Path, experiment: str, artifacts: str, records: Sequence[Record]) -> None:
+    """Store the records in one transaction, as MLflow's client would, and give the new ones their ids."""
+    rows: dict[str, list[tuple[object, ...]]] = {table: [] for table in _COLUMNS}
+    for record in records:
+        run_id = record.run_id = record.run_id or uuid.uuid4().hex
+        own = (run_id, record.name, record.status, record.start, record.end, experiment)
+        rows["runs"] += [
+            (*own, f"{artifacts}/{run_id}/artifacts", "active", "unknown", "UNKNOWN", "", "", "", None)
+        ]
+        rows["tags"] += [(*tag, run_id) for tag in (record.tags | {"mlflow.runName": record.name}).items()]
+        rows["params"] += [(*parameter, run_id) for parameter in record.parameters.items()]
+        metrics = [
+            (key, 0.0 if math.isnan(value) else value, timestamp, step, math.isnan(value), run_id)
+            for key, value, timestamp, step in record.metrics
+        ]
+        rows["metrics"] += metrics
+        rows["latest_metrics"] += {metric[0]: metric for metric in metrics}.values()
+    with closing(sqlite3.connect(path, timeout=60)) as database, database:
+        for table, columns in _COLUMNS.items():
+            names = columns.split()
+            insert = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+            database.executemany(f"{insert} ON CONFLICT {_ON_CONFLICT.get(table, 'DO NOTHING')}", rows[table])
 
 
 def relocate(path: Path, old: str, new: str) -> None:

@@ -1,9 +1,8 @@
-"""Saves a final run's model in MLflow's format, and logs it."""
+"""Saves a final run's model in MLflow's format."""
 
 import io
 import json
 import pickle
-import re
 import shutil
 from collections.abc import Callable
 from inspect import Parameter, Signature
@@ -14,15 +13,11 @@ import mlflow.pyfunc
 import mlflow.pytorch
 import numpy as np
 import torch
-from mlflow import MlflowClient
-from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus
-from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import Schema, TensorSpec
 from torch import Tensor, nn
 
 from bisweep import __version__
-from bisweep.orchestrator.tracking.store import Store
 from bisweep.tasks import Predictor
 
 #: The name of a model's copy of `served_model.py`. Python imports a name once, so it has a version.
@@ -72,34 +67,6 @@ def _save_predictor(pickled: bytes, folder: Path, warnings: list[str]) -> None:
     as_sent = _LoadsAs(getattr, _LoadsAs(pickle.loads, pickled), "module")
     _save(as_sent, folder, "pickle", signature, [*needs, f"bisweep=={__version__}"])
     return _add_loader(folder, names)
-
-
-def log_model(
-    client: MlflowClient, store: Store, experiment: str, run_id: str, folder: Path, registered_as: str
-) -> str:
-    """Log and register a saved model, and return its URI. A call that was cut short may be repeated."""
-    begun = client.search_logged_models([experiment], f"source_run_id = '{run_id}'")
-    model = begun[0] if begun else client.create_logged_model(experiment, "model", run_id)
-    store.check_location(model.artifact_location)
-    client.log_model_artifacts(model.model_id, str(folder))
-    if model.status != LoggedModelStatus.READY:
-        client.finalize_logged_model(model.model_id, "READY")
-        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
-    if not client.search_model_versions(f"run_id = '{run_id}'"):
-        _register(client, registered_as, model, run_id)
-    return str(model.model_uri)
-
-
-def _register(client: MlflowClient, label: str, model: LoggedModel, run_id: str) -> None:
-    """Add a version to the winner's registered model, which has one for each seed."""
-    name = re.sub(r"[^\w.=-]+", "-", label).strip("-")[-250:]  # it must be usable in a models:/ URI
-    try:
-        client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
-    # Not by its models:/ URI, which MLflow would look up in the process's default store.
-    client.create_model_version(name, model.artifact_location, run_id, model_id=model.model_id)
 
 
 class _OwnClasses(pickle.Unpickler):

@@ -17,7 +17,8 @@ from bisweep.orchestrator.store.databases import TRACKING_DATABASE, damage, set_
 from bisweep.orchestrator.store.folder import RESULT
 from bisweep.orchestrator.store.ledger import FILE, Ledger, TimedPoint
 from bisweep.orchestrator.tracking import database
-from bisweep.orchestrator.tracking.store import Store, metric_name
+from bisweep.orchestrator.tracking.records import metric_name
+from bisweep.orchestrator.tracking.store import Store
 from bisweep.tasks.display import RETRAINED
 
 if TYPE_CHECKING:

@@ -37,11 +37,6 @@ def quiet_mlflow() -> AbstractContextManager[None]:
     return environment(QUIET_MLFLOW)
 
 
-def metric_name(name: str) -> str:
-    """A name that MLflow accepts. It refuses a whole batch over one such as `acc@1`."""
-    return re.sub(r"[^\w -]", "_", name)[:250]
-
-
 def named_uri(given: str | None) -> str | None:
     """The store that this user names, by an option or in the environment."""
     uri = given or os.environ.get("MLFLOW_TRACKING_URI") or None
@@ -105,6 +100,11 @@ class Store:
         return self.folder / self.file_name
 
     @property
+    def artifacts(self) -> str:
+        """Where a database in or beside the folder has MLflow keep its files."""
+        return (self.folder / ARTIFACTS).as_uri()
+
+    @property
     def uri(self) -> str:
         """What a client connects to. A folder may be anyone's, so its own word for a server is not enough."""
         if self.is_local:
@@ -146,7 +146,7 @@ class Store:
                 client.search_registered_models(max_results=1)  # the registry connects at its first use
         # Any other store has a place for artifacts. With a bare database, MLflow would use ./mlruns.
         is_bare = is_database(uri) or uri.startswith("file:") or not re.match(r"\w+://|databricks|arn:", uri)
-        artifacts = (self.folder / ARTIFACTS).as_uri() if is_bare else None
+        artifacts = self.artifacts if is_bare else None
         experiment = client.get_experiment_by_name(self.spec.experiment)
         if experiment is None:
             tags = {"bisweep.sweep": self.spec.id, "mlflow.experimentKind": "custom_model_development"}
@@ -158,7 +158,7 @@ class Store:
         return client, experiment.experiment_id
 
     def runs(self, client: "MlflowClient", experiment: str, wanted: str = "") -> list["TrackedRun"]:
-        """The experiment's runs that are bisweep's, oldest first. MLflow gives them a page at a time."""
+        """The experiment's runs that are bisweep's. MLflow gives them a page at a time."""
         found, token = list["TrackedRun"](), None
         while True:
             page = client.search_runs([experiment], wanted, order_by=["start_time"], page_token=token)
@@ -171,7 +171,7 @@ class Store:
 
     def check_location(self, artifacts: str) -> None:
         """Refuse a place for artifacts, named by the folder's own store, that is not within the folder."""
-        inside = re.escape((self.folder / ARTIFACTS).as_uri()) + r"(/[\w-]+)+"
+        inside = re.escape(self.artifacts) + r"(/[\w-]+)+"
         if self.is_local and not re.fullmatch(inside, artifacts):
             raise UsageError(
                 f"{TRACKING_DATABASE} sends artifacts out of the folder; move it away to have it rebuilt"

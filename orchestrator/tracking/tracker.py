@@ -23,7 +23,9 @@ HEAD_START_SECONDS = 0.5
 SERVER_PATIENCE_SECONDS = 900.0
 #: For the folder's own store, and for a refusal, which a fresh look at the server may yet mend.
 SHORT_PATIENCE_SECONDS = 5.0
-#: MLflow stores only tens of runs a second, so fewer than this are not worth a mention.
+#: How long a sweep that has stopped waits for MLflow. The same command sends what is left.
+CLOSING_SECONDS = 3.0
+#: A server stores tens of runs a second, so fewer than this are not worth a mention.
 NOTABLE_BACKLOG = 50
 
 
@@ -76,15 +78,20 @@ class Tracker:
         return self._insist(lambda mirror: mirror.models())
 
     def close(self) -> None:
-        """Make one last try, after which no run is left RUNNING."""
+        """Leave no run RUNNING, and send what fits into a few seconds, even if the server hangs."""
         self._closing.set()
-        if self._thread.is_alive():
-            self._thread.join()
-        self._attempt(lambda mirror: mirror.stop_running())
+        deadline = time.monotonic() + CLOSING_SECONDS
+
+        def wind_up(mirror: "Mirror") -> None:
+            mirror.wind_up(lambda: time.monotonic() < deadline)
+
+        thread = threading.Thread(target=self._attempt, args=(wind_up,), name="tracker", daemon=True)
+        thread.start()
+        thread.join(CLOSING_SECONDS)
 
     def _follow(self) -> None:
         self._closing.wait(HEAD_START_SECONDS)
-        self._attempt(lambda mirror: None, everything=False)
+        self._attempt(lambda mirror: None)
         with suppress(Exception):  # the driver's own import will report it
             import_module("ray.tune")
         self._opened.set()
@@ -92,11 +99,15 @@ class Tracker:
             if self._to_import:
                 with suppress(ImportError):  # the module is private to torch
                     import_module(self._to_import.pop())
-            self._attempt(lambda mirror: None, everything=False)
+            self._attempt(lambda mirror: mirror.catch_up(False, lambda: not self._closing.is_set()))
 
     def _insist(self, question: Callable[["Mirror"], Answer]) -> Answer:
+        def caught_up(mirror: "Mirror") -> Answer:
+            mirror.catch_up(everything=True)
+            return question(mirror)
+
         started = last_away = time.monotonic()
-        while (answer := self._attempt(question)) is None:
+        while (answer := self._attempt(caught_up)) is None:
             now = time.monotonic()
             if self._is_away and not self._store.is_local:
                 last_away = now
@@ -105,14 +116,13 @@ class Tracker:
             time.sleep(SYNC_SECONDS)
         return answer
 
-    def _attempt(self, question: Callable[["Mirror"], Answer], everything: bool = True) -> Answer | None:
+    def _attempt(self, question: Callable[["Mirror"], Answer]) -> Answer | None:
         with self._lock:
             try:
                 # Imported here, so that nothing waits for MLflow to load.
                 from bisweep.orchestrator.tracking.mirror import Mirror
 
                 self._mirror = self._mirror or Mirror(self._store, self._ledger, self.warnings)
-                self._mirror.catch_up(everything)
                 answer, self.trouble = question(self._mirror), None
                 return answer
             except Exception as error:

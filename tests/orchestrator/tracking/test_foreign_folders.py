@@ -13,7 +13,7 @@ import pytest
 from bisweep.orchestrator import Results, sweep
 from bisweep.orchestrator.store import learned
 from bisweep.orchestrator.store.secrets import public_command, public_uri, redacted
-from bisweep.orchestrator.tracking import mirror
+from bisweep.orchestrator.tracking import outputs
 
 SWEEP = ["sweep", "cleaning-digits", "--space", "quick", "--methods", "bome", "--trials", 1, "--steps", 2]
 SWEEP += ["--seeds", 1, "--no-controls", "--out", "out", "--json"]
@@ -83,7 +83,7 @@ class Touches:
 @pytest.mark.parametrize("whose", ["mine", "theirs"])
 def test_a_waiting_model_is_unpickled_only_if_this_account_wrote_it(command, trained, monkeypatch, whose):
     with monkeypatch.context() as outage:
-        outage.setattr(mirror.Mirror, "_send_model", lambda *arguments: 1 / 0)
+        outage.setattr(outputs.Outputs, "_send_model", lambda *arguments: 1 / 0)
         command(*SWEEP)
     (waiting,) = Path("out/learned").glob("*.model.pkl")
     if whose == "theirs":
