@@ -63,6 +63,7 @@ def _seed(run: Run, model: str | None, printed: Sequence[str]) -> dict[str, Any]
         "status": run.status,
         "test": run.test,
         "seconds": run.seconds,
+        "peak_memory": run.peak_memory,
         "model": model,
     } | details
 

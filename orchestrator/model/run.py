@@ -58,6 +58,8 @@ class Run:
     progress: float = 0.0
     #: Time in steps, with a pack's time shared evenly among its members.
     seconds: float = 0.0
+    #: Bytes. It is measured for a winner's runs on `--seeds`.
+    peak_memory: int | None = None
     #: The task's own criterion before the first step.
     start: float | None = None
     metrics: dict[str, float | None] = field(default_factory=dict)

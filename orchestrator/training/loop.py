@@ -19,7 +19,9 @@ from bisweep.orchestrator.model.run import CurvePoint, Run, Update
 from bisweep.orchestrator.store.learned import MODEL, VARIABLES, serialised
 from bisweep.orchestrator.training.scores import Figures, as_retrained, by_config, validation_scores
 from bisweep.orchestrator.training.setup import Setup
+from bisweep.orchestrator.training.stopwatch import Stopwatch
 from bisweep.tasks import Learner, Pack, Retraining
+from bisweep.tasks.modules.memory import peak_bytes
 from bisweep.watchdog import STEP, Watchdog
 
 HEARTBEAT_SECONDS = 2.0
@@ -33,6 +35,8 @@ class Clock:
     seconds: float = 0.0
     #: The rows touched by the dearest step so far. No step starts that might overrun the budget.
     dearest_step: int = 0
+    #: The most bytes that a GPU has held during a step.
+    gpu_memory: int = 0
 
 
 @dataclass
@@ -73,6 +77,7 @@ class Training:
             for member, checkpoint in zip(self.members, saved, strict=True):
                 member.curve = checkpoint["curve"]
         self._saved_at, self._rows_before_step = time.monotonic(), 0
+        self._before_last_step: dict[str, Any] | None = None
         self.watchdog = watchdog or Watchdog()
         self.watchdog.step_cost, self.watchdog.dearest_step = self._step_cost, self.budget.dearest_step
 
@@ -81,6 +86,7 @@ class Training:
         limit = self.budget.share(until)
         if self.clock.steps == 0 and self.learner.length is None:
             yield self._score()
+        self._warm_up()
         for mark in self._marks(limit):
             while self.members and self._may_step(mark):
                 self._advance(mark)
@@ -128,24 +134,40 @@ class Training:
     def _may_step(self, mark: float) -> bool:
         return self.clock.steps == 0 or self.budget.measure(self._spent(steps_ahead=1)) <= mark
 
+    def _warm_up(self) -> None:
+        """Take a step that is thrown away, so that no timed run pays for what a process does only once."""
+        if not self.members or self.learner.length or not (self.sees_test or self.budget.is_timed):
+            return
+        first = self.members[0]
+        if (kind := (first.run.method, *first.method.shared_values().items())) not in self.setup.warm:
+            learner, self.learner = self.learner, self._new_learner()
+            self.watchdog.begin(STEP)
+            self.learner.advance()
+            self.learner = learner
+            self.setup.warm.add(kind)
+
     def _advance(self, mark: float) -> None:
         """Step until the mark, or until a heartbeat is due."""
         clock, meter, seconds_before = self.clock, self.learner.meter, self.clock.seconds
         patience = min(HEARTBEAT_SECONDS, self.setup.checkpoint_seconds)
-        started = time.perf_counter()
+        if self.is_showcase and clock.steps + 1 == self.learner.length:
+            self._before_last_step = self.learner.save(0)
+        if on_gpu := self.setup.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+        stopwatch = Stopwatch(self.setup.device)
         while True:
             self._rows_before_step = meter.total
             self.watchdog.begin(STEP)
             self.learner.progress = self._progress()
             self.learner.advance()
-            elapsed = time.perf_counter() - started
+            elapsed = stopwatch.elapsed()
             clock.steps, clock.seconds = clock.steps + 1, seconds_before + elapsed / len(self.members)
             clock.dearest_step = max(clock.dearest_step, meter.total - self._rows_before_step)
             if elapsed > patience or not self._may_step(mark):
                 break
-        if self.setup.device.type == "cuda":
-            torch.cuda.synchronize()
-            clock.seconds = seconds_before + (time.perf_counter() - started) / len(self.members)
+        clock.seconds = seconds_before + stopwatch.seconds() / len(self.members)
+        if on_gpu:
+            clock.gpu_memory = max(clock.gpu_memory, torch.cuda.max_memory_allocated())
         self._check_cost()
 
     def _check_cost(self) -> None:
@@ -227,12 +249,36 @@ class Training:
             test = by_config(scores, len(self.members))[index]
         if not self.is_showcase:
             return {"test": test}
-        outputs = {}
+        outcome: dict[str, Any] = {"test": test, "details": self.task.details(self.learner, index)}
         if member.run.role == "final" and self.setup.checkpoints:
             outputs = self._outputs(index, retrained)
             for kind, contents in outputs.items():
                 self.setup.checkpoints.write_output(member.run.key, kind, contents)
-        return {"test": test, "details": self.task.details(self.learner, index), "outputs": list(outputs)}
+            outcome |= {"outputs": list(outputs), "peak_memory": self._peak_memory()}
+        return outcome
+
+    def _peak_memory(self) -> int | None:
+        """The most bytes that tensors held at once in a step.
+
+        A GPU keeps count itself. Counting on cores is slow, so a copy repeats the first step and the last.
+        """
+        if self.setup.device.type == "cuda":
+            return self.clock.gpu_memory
+        last = self._before_last_step if self.learner.length else self.learner.save(0)
+
+        def repeat() -> None:
+            learner = self._new_learner()
+            learner.advance()
+            if last:
+                learner.load([last])
+                learner.advance()
+
+        self.watchdog.begin("measuring memory")
+        try:
+            return peak_bytes(repeat)
+        except Exception as error:  # the test scores must not be lost with it
+            logger.warning("a winner's memory could not be measured: %s: %s", type(error).__name__, error)
+            return None
 
     def _outputs(self, index: int, retrained: Learner | None) -> dict[str, bytes]:
         learned = self.learner.learned(index)

@@ -1,6 +1,5 @@
 """The runs in which no bilevel method takes a step: θ is retrained on v's start, or on a given v."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
@@ -10,6 +9,7 @@ from bisweep.orchestrator.model.criterion import retrained_name
 from bisweep.orchestrator.model.run import Run, Update
 from bisweep.orchestrator.training.scores import as_retrained, by_config, validation_scores
 from bisweep.orchestrator.training.setup import Setup
+from bisweep.orchestrator.training.stopwatch import Stopwatch
 from bisweep.settings import Settings
 from bisweep.tasks import Learner, Pack, Retraining, Scores
 from bisweep.watchdog import Watchdog
@@ -37,7 +37,11 @@ def train_reference(
     setup: Setup, run: Run, recipe: Retraining | None, watchdog: Watchdog
 ) -> Iterator[list[Update]]:
     """Make a control of this kind, or try out a recipe."""
-    task, reference, started = setup.task, setup.kinds[run.method].create(run.settings), time.perf_counter()
+    task, reference, stopwatch = (
+        setup.task,
+        setup.kinds[run.method].create(run.settings),
+        Stopwatch(setup.device),
+    )
     recipe = reference if isinstance(reference, Retraining) else recipe
     method = recipe or setup.plain_method
     assert method
@@ -58,7 +62,7 @@ def train_reference(
                 watchdog.begin("retraining")
         learner = task.retrained(learner, recipe)
         passes += learner.meter.total / learner.rows_per_pass
-        seconds = time.perf_counter() - started
+        seconds = stopwatch.seconds()
         for own, retrained in zip((validation, test), scores(learner), strict=True):
             own |= as_retrained(task, retrained)
     else:

@@ -35,5 +35,7 @@ class Setup:
     stall_seconds: float | None = None
     #: The methods that have stalled in this process.
     stalled: set[str] = field(default_factory=set)
+    #: The methods, each with the settings that choose its code, that this process has warmed up.
+    warm: set[object] = field(default_factory=set)
     #: Where a worker leaves its last words. Without one, a stall never ends the process.
     crash_log: IO[str] | None = None

@@ -43,6 +43,13 @@ def measure(run: Callable[[Any, int], object], reader: Reader, split: str, netwo
     return Activations(peak.most / rows, peak.most_of_pairs / rows**2)
 
 
+def peak_bytes(run: Callable[[], object]) -> int:
+    """The most bytes that the tensors which `run` makes hold at once."""
+    with uncompiled(), _Peak(set(), 0) as peak:
+        run()
+    return peak.most
+
+
 class _Peak(DispatchMode):
     """Follows the bytes of the tensors that operators make, but for those of the `ignored` sizes."""
 
