@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import subprocess
 from functools import cache
 from importlib.metadata import distribution, version
@@ -18,10 +19,18 @@ _PACKAGES = ("torch", "ray", "optuna", "mlflow")
 def provenance(setup: Setup) -> dict[str, str]:
     on_gpu = setup.device.type == "cuda"
     return _software() | {
-        "device": torch.cuda.get_device_name(setup.device) if on_gpu else f"cpu ({platform.machine()})",
+        "device": torch.cuda.get_device_name(setup.device) if on_gpu else f"cpu ({_processor()})",
         "threads": str(torch.get_num_threads()),
         "data_checksum": setup.data_checksum,
     }
+
+
+@cache
+def _processor() -> str:
+    """Its model's name. On Linux, `platform` knows only the architecture."""
+    listing = Path("/proc/cpuinfo")
+    found = listing.exists() and re.search(r"model name\s*: (.+)", listing.read_text(encoding="utf-8"))
+    return found[1] if found else platform.processor() or platform.machine()
 
 
 @cache
