@@ -26,7 +26,11 @@ from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.model.spec import ADAPTIVE_LOOKS, Look
 from bisweep.orchestrator.planning.plan import make_plan
 
-CASES = ["cleaning-digits:bome,aid_cg,soba:100", "quadratic:bome,aid_cg,soba:50", "learned-features:bome,aid_cg:20"]
+CASES = [
+    "cleaning-digits:bome,aid_cg,soba:100",
+    "quadratic:bome,aid_cg,soba:50",
+    "learned-features:bome,aid_cg:20",
+]
 PLUGINS = [str(Path(__file__).parents[1] / "examples" / "learned_features.py")]
 GAPS = (0.1, 0.2, 0.4)
 

@@ -177,10 +177,11 @@ def _dry_run(plan: Plan, leave_out: bool) -> dict[str, Any]:
 
 
 def _print_estimate(found: dict[str, Any], listed: bool = True) -> int:
-    for configuration in found["configurations"] if listed else ():
-        print(configuration["group"], assignments(configuration["settings"]))
-    if listed and (unknown := found["trials"] - len(found["configurations"])):
-        print(f"... and {unknown} more, which the sampler will choose from these results")
+    if listed:
+        for configuration in found["configurations"]:
+            print(configuration["group"], assignments(configuration["settings"]))
+        if unknown := found["trials"] - len(found["configurations"]):
+            print(f"... and {unknown} more, which the sampler will choose from these results")
     times = " to ".join(dict.fromkeys(duration(found[key]) for key in ("seconds", "most_seconds")))
     print(
         f"Estimate for {found['task']} on this machine's {found['workers']} workers: "

@@ -64,7 +64,8 @@ def uses(code: CodeType) -> Uses:
     for level, items, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname == "IMPORT_NAME":
             name = "." * level.argval + step.argval
-            imports += [*(name + "." * bool(step.argval) + item for item in items.argval or ()), name]
+            prefix = f"{name}." if step.argval else name
+            imports += [*(prefix + item for item in items.argval or ()), name]
     return Uses(
         frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")),
         frozenset(step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")),

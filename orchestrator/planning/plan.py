@@ -197,9 +197,11 @@ def _defaults(task: Task, name: str, by_name: bool) -> Settings:
     if by_name:
         return named
     own = {spec.name: spec.default for spec in named.specs().values() if spec.default is not None}
+    # Both rates move θ, so one tells the scale of the other.
+    implied = {"theta_lr": task.shared_defaults["inner_lr"]} if "inner_lr" in task.shared_defaults else {}
     shared = {
         setting: value
-        for setting, value in task.shared_defaults.items()
+        for setting, value in {**implied, **task.shared_defaults}.items()
         if setting in named.specs() and not named.spec(setting).insist
     }
     return named.create(named.values() | own | shared)

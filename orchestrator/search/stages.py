@@ -51,7 +51,8 @@ def train(ledger: Ledger, runs: Sequence[Run]) -> Stage:
 def _train_round(plan: Plan, ledger: Ledger, trials: Sequence[Run], number: int) -> Stage:
     """Train one round of trials, pruning at each rung against all rounds so far."""
     cohort = [run for run in trials if run.round == number]
-    for rung, share in enumerate(RUNGS if plan.spec.prune else ()):
+    shares = RUNGS if plan.spec.prune else ()
+    for rung, share in enumerate(shares):
         yield Job(cohort, share)
         arrived = (run for run in cohort if len(run.rungs) > rung and run.status == "unfinished")
         if waiting := [run for run in arrived if run.rungs_passed <= rung]:

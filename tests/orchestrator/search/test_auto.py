@@ -151,6 +151,11 @@ def test_a_copy_of_a_method_gets_the_same_space(task):
         assert (original.axes, original.defaults.values()) == (copy.axes, copy.defaults.values())
 
 
+def test_a_rate_of_theta_with_no_shared_default_is_searched_around_the_inner_one():
+    plan = make_plan("regularization-20news", Options(space="auto", methods=["bome"]))
+    assert plan.spaces["bome"].defaults.theta_lr == plan.task.shared_defaults["inner_lr"] > 1
+
+
 @pytest.mark.parametrize("stop_after", [1, 4, 7])
 def test_a_resumed_search_ends_as_an_undisturbed_one(searched, stop_after):
     plan = plan_for(trials=24, shift=1e3)
