@@ -8,7 +8,7 @@ from bisweep.methods.core.method import METHODS, Method
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import add_scaled
 from bisweep.methods.core.state import State
-from bisweep.settings import setting
+from bisweep.settings import inherited, setting
 
 
 @METHODS.register("blocc")
@@ -23,9 +23,11 @@ class Blocc(Method):
 
     title = "BLOCC"
 
+    inner_lr: float = inherited(Method, "inner_lr", 0.1, span=30)
+    outer_lr: float = inherited(Method, "outer_lr", 0.01, span=100)
     inner_steps: int = setting(1, "descent steps T in a round", at_least=1, search=False)
     rounds: int = setting(5, "rounds of each solve per outer step", at_least=1, search="log", span=5)
-    dual_lr: float = setting(0.1, "step size of the multipliers μ", above=0, search="log", span=30)
+    dual_lr: float = setting(0.3, "step size of the multipliers μ", above=0, search="log", span=30)
     multiplier: float = setting(10.0, "the penalty γ", above=0, search="log", span=30)
 
     def init(self, problem: Problem, state: State) -> State:
@@ -54,4 +56,4 @@ class Blocc(Method):
         gap = at_theta.grad_v(lam / gamma) - at_z.grad_v(mu)
         state = state.update(theta=theta, z=z, mu=mu, lam=lam)
         state = self.move_v(problem, state, add_scaled(problem.outer.at(v, theta).grad_v, gamma, gap))
-        return state.logged(**problem.violation(state.v, theta))
+        return state.logged(**at_theta.figures())

@@ -7,7 +7,7 @@ from bisweep.methods.core.method import METHODS, Method
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import add_scaled, sub_scaled
 from bisweep.methods.core.state import State
-from bisweep.settings import setting
+from bisweep.settings import inherited, setting
 
 
 @METHODS.register("gaffa")
@@ -22,10 +22,13 @@ class Gaffa(Method):
 
     title = "BiC-GAFFA"
 
-    multiplier: float = setting(1.0, "the penalty p₀ at the first step", above=0, search="log", span=30)
+    # With six settings to search, a narrow start finds more. `auto` widens a range whose edge wins.
+    inner_lr: float = inherited(Method, "inner_lr", 0.03, span=30)
+    outer_lr: float = inherited(Method, "outer_lr", 0.02, span=30)
+    multiplier: float = setting(3.0, "the penalty p₀ at the first step", above=0, search="log", span=30)
     multiplier_power: float = setting(0.3, "q: the penalty grows as k^q", at_least=0, below=0.5, search=False)
-    gamma: float = setting(2.0, "γ₁: how far z may stray from θ", above=0, search="log", span=10)
-    dual_gamma: float = setting(1.0, "γ₂: how far λ may stray from μ", above=0, search="log", span=10)
+    gamma: float = setting(3.0, "γ₁: how far z may stray from θ", above=0, search="log", span=10)
+    dual_gamma: float = setting(3.0, "γ₂: how far λ may stray from μ", above=0, search="log", span=10)
     dual_limit: float = setting(1e4, "r: the largest multiplier", above=0, search=False)
     z_ratio: float = setting(
         1.0, "z's step size η, as a multiple of inner_lr", above=0, search="log", span=10
@@ -52,5 +55,4 @@ class Gaffa(Method):
 
         theta = problem.proximal(v, self.move_theta(theta, d_theta), self.inner_lr)
         mu = sub_scaled(mu, self.inner_lr, d_mu).relu().clamp(max=self.dual_limit)
-        state = self.move_v(problem, state.update(theta=theta, z=z, mu=mu), d_v)
-        return state.logged(**problem.violation(state.v, theta))
+        return self.move_v(problem, state.update(theta=theta, z=z, mu=mu), d_v).logged(**at_theta.figures())

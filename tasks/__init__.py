@@ -2,12 +2,15 @@
 
 from bisweep.tasks import (  # noqa: F401
     cleaning,
+    constrained,
     continual,
     contract,
+    lasso,
     networks,
     quadratic,
     regularization,
     toys,
+    training_runs,
 )
 from bisweep.tasks.base import TASKS, DataError, Learner, Pack, Predictor, Preflight, Scores, Task
 from bisweep.tasks.bilevel import BilevelLearner

@@ -14,7 +14,7 @@ from bisweep.methods import Method, Objective, Problem, Settings, State, UsageEr
 from bisweep.methods.core.support import refusal, refuse
 from bisweep.tasks.base import Learner, Pack, Scores
 from bisweep.tasks.lbfgs import Preconditioner, lbfgs
-from bisweep.tasks.retraining import Retraining
+from bisweep.tasks.retraining import Baseline, Retraining
 
 #: A final run records f and g on at most this many data rows.
 RECORDED_ROWS = 1024
@@ -45,7 +45,7 @@ class BilevelLearner(Learner):
         self.state = self.method.start(self.problem, v, theta, pack.seed)
 
     def advance(self) -> None:
-        if not self.state.step:  # for callers that made no preflight
+        if not self.state.step and not isinstance(self.method, Baseline):  # some callers make no preflight
             method = method_of(self.pack.rows[0])
             refuse(method, refusal(method, self.unmetered, self.state.v, self.state.theta))
         self.state = self.method.advance(self.problem, self.state.with_progress(self.progress))

@@ -129,6 +129,8 @@ COMMON_SCORES = {
     "accuracy": Score("accuracy", True, per_cent=True),
     "loss": Score("loss", False),
     "hypergradient_norm": Score("‖∇Φ‖²", False, floor=1e-24, of_split=False),
+    "smoothness": Score("smoothness", of_split=False),
+    "violation": Score("violation", of_split=False),
     "f": Score("outer objective f", of_split=False),
     "g": Score("inner objective g", of_split=False),
 }

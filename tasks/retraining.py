@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from bisweep.methods import Problem, Settings, State, StochasticMethod, setting
+from bisweep.methods import Problem, Settings, State, StochasticMethod, UsageError, setting
 from bisweep.methods.core.lagrangian import Lagrangian
 
 
@@ -18,6 +18,8 @@ class Baseline(StochasticMethod):
         v, generator = state.v, state.generator()
         if not problem.parts():
             return state.update(theta=self.sgd(problem.inner, v, state.theta, self.inner_steps, generator))
+        if problem.prox and self.inner_optimizer == "adam":
+            raise UsageError("training θ with adam cannot honour `prox`: use sgd")
         # Descent on θ and ascent on the multipliers μ of an augmented Lagrangian.
         theta = problem.start(v) if problem.start else state.theta
         mu = state.memory.get("mu", v.new_zeros(len(v), 1))

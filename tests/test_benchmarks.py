@@ -33,6 +33,7 @@ TOKEN_RUNS = {
     "newsgroups.py": ("", "regularization-20news", r"from_functions +\d.*×"),
     "packs.py": ("--rounds 1", "cleaning-mnist", r"\d+% of the sgemm peak"),
     "pruning.py": ("--steps 10", None, r"Within 1% in \d+ of 20"),
+    "replay.py": ("--steps 100 --rounds 1", None, r"to replay: \d"),
     "scale.py": ("--steps 10 --sizes 3 30", None, r"peak MiB +\d+ +\d+"),
     "sweeps.py": ("--steps 10 --rounds 1", None, r"lean / pruned: \d"),
     "startup.py": ("--rounds 1", None, r"\d times"),

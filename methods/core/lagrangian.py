@@ -1,5 +1,7 @@
 """What the methods for a constrained inner problem share."""
 
+from functools import lru_cache
+
 from torch import Tensor
 
 from bisweep.methods.core.autograd import PullBack, vjp
@@ -13,7 +15,8 @@ class Lagrangian:
         self._g = problem.inner.at(v, theta)
         self._pull_back: PullBack | None = None
         if problem.constraints:
-            self.c, self._pull_back = vjp(problem.constraints, v, theta)
+            self.c, pull_back = vjp(problem.constraints, v, theta)
+            self._pull_back = lru_cache(maxsize=1)(pull_back)  # one backward pass gives both gradients
         else:
             self.c = v.new_zeros(len(v), 1)
 
@@ -22,3 +25,7 @@ class Lagrangian:
 
     def grad_theta(self, mu: Tensor) -> Tensor:
         return self._g.grad_theta + self._pull_back(mu)[1] if self._pull_back else self._g.grad_theta
+
+    def figures(self) -> dict[str, Tensor]:
+        """What a method logs of the constraints, if there are any."""
+        return {"violation": self.c.amax(dim=1, keepdim=True).relu()} if self._pull_back else {}

@@ -22,11 +22,14 @@ BILEVEL_TASKS = [
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("name", BILEVEL_TASKS)
-def test_every_method_runs_on_every_task(name, method, needs_data):
+def test_every_method_runs_on_every_task_or_is_refused(name, method, needs_data):
     task = needs_data(TASKS[name]())
     settings = task.configure(
         method, {key: value for key, value in SHORT.items() if key in METHODS[method].specs()}
     )
+    if task.has_parts and (refused := task.preflight({method: settings}).refused):
+        assert "These methods can: " in refused[method]
+        return
     learner = task.learner(Pack([settings]))
     start = learner.state.theta
     for _ in range(2):
