@@ -78,8 +78,9 @@ class Replay(StochasticMethod):
         )
 
     def _run(self, problem: Problem, v: Tensor) -> Unrolled:
-        optimizer = Adam(self.root_epsilon) if self.inner_optimizer == "adam" else Sgd(self.inner_momentum)
-        return Unrolled(problem, v, optimizer, self.inner_lr)
+        if self.inner_optimizer == "adam":
+            return Unrolled(problem, v, Adam(self.root_epsilon), self.inner_lr)
+        return Unrolled(problem, v, Sgd(self.unless_zero(self.inner_momentum)), self.inner_lr)
 
     def _train(
         self, run: Unrolled, iterate: Iterate, steps: int, generator: Generator, path: list | None = None

@@ -59,6 +59,7 @@ class AutogradPoint(Point):
         self._label = label
         self._leaves = (v.detach().requires_grad_(), theta.detach().requires_grad_())
         self._last_products: tuple[Tensor, tuple[Tensor, ...]] | None = None
+        self._expects_products = False
 
     @property
     def value(self) -> Tensor:
@@ -70,7 +71,10 @@ class AutogradPoint(Point):
 
     @property
     def grad_theta(self) -> Tensor:
-        return self._gradients[1]
+        return self._differentiable_grad_theta.detach() if self._expects_products else self._gradients[1]
+
+    def expect_products(self) -> None:
+        self._expects_products = True  # one backward pass then serves the gradient and the products
 
     def hvp(self, u: Tensor) -> Tensor:
         return self._products(u)[1]

@@ -37,7 +37,8 @@ class DescendingMethod(Method):
     ) -> Iterator[tuple[Point, Tensor]]:
         """Each step of `descend`: the point that it leaves, and the θ that it reaches."""
         name = self.optimizer_step().next_descent()
-        optimizer, slots = Sgd(None if self.inner_optimizer == "adam" else self.inner_momentum), Slots()
+        momentum = None if self.inner_optimizer == "adam" else self.unless_zero(self.inner_momentum)
+        optimizer, slots = Sgd(momentum), Slots()
         for k in range(self.inner_steps):
             point = start if start and not k else inner.at(v, theta)
             direction, slots = optimizer.update(point.grad_theta, slots)

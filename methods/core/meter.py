@@ -70,6 +70,9 @@ class _MeteredPoint(Point):
         self._meter.mixed += self._rows
         return self._point.mixed(u)
 
+    def expect_products(self) -> None:
+        self._point.expect_products()
+
     def _pay_for_gradient(self) -> None:
         self._meter.gradient += self._unpaid_gradient
         self._unpaid_gradient = 0

@@ -49,8 +49,8 @@ class Method(Settings, ABC):
     solver_rates: ClassVar[tuple[str, ...]] = ("neumann_lr",)
     #: True where finite differences stand in for second derivatives, since a kink in g misleads both alike.
     needs_smooth_g: ClassVar[bool] = False
-    #: A pack's `momentum` if it is 0 in every row, which saves a pass over v.
-    _no_momentum: ClassVar[Tensor | None] = None
+    #: The columns of a pack that are 0 for every configuration.
+    _zeros: ClassVar[Sequence[Tensor]] = ()
 
     def init(self, problem: Problem, state: State) -> State:
         """Add the method's own variables to the starting state."""
@@ -70,7 +70,7 @@ class Method(Settings, ABC):
             direction, slots = Adam().update(direction, adam_slots(state.memory, "v", like=state.v))
         else:
             kind = Normalized if self.outer_optimizer == "normalized" else Sgd
-            optimizer = kind(None if self.momentum is self._no_momentum else self.momentum)
+            optimizer = kind(self.unless_zero(self.momentum))
             direction, slots = optimizer.update(direction, {"velocity": state["v_velocity"]})
         if step := CURRENT.get():
             step.moved_v = True
@@ -87,6 +87,10 @@ class Method(Settings, ABC):
         if self.inner_optimizer == "adam":
             direction, slots = Adam().update(direction, step.adam_slots(name, theta))
         return step.record(name, sub_scaled(theta, self.inner_lr if rate is None else rate, direction), slots)
+
+    def unless_zero(self, momentum: PerRow) -> PerRow | None:
+        """A momentum, or None if it is 0 throughout the pack, which saves a pass over the variable."""
+        return None if any(momentum is column for column in self._zeros) else momentum
 
     def optimizer_step(self) -> OptimizerStep:
         """The optimisers' side of the step that is being taken."""
@@ -122,8 +126,8 @@ class Method(Settings, ABC):
         for name in cls.specs().keys() - shared.keys():
             column = like.new_tensor([[getattr(config, name)] for config in configurations])
             object.__setattr__(pack, name, column)
-        if not any(config.momentum for config in configurations):
-            object.__setattr__(pack, "_no_momentum", pack.momentum)
+            if not any(getattr(config, name) for config in configurations):
+                object.__setattr__(pack, "_zeros", (*pack._zeros, column))
         return pack
 
     def start(self, problem: Problem, v: Tensor, theta: Tensor, seed: int = 0) -> State:

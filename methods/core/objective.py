@@ -36,6 +36,9 @@ class Point(ABC):
     def mixed(self, u: Tensor) -> Tensor:
         """J u = ∇_v ⟨grad_theta, u⟩. Shaped like v."""
 
+    def expect_products(self) -> None:  # noqa: B027
+        """A hint, before `grad_theta` is read, that `hvp` or `mixed` will be too."""
+
 
 class Objective(ABC):
     """A mean over `rows` data rows, as a function of flat `[P, n]` tensors v and θ."""

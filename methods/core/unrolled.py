@@ -50,6 +50,8 @@ class Unrolled:
         """Take one step on `inner`, which is g or a batch of it. Add it to the `path`, if there is one."""
         theta, slots, k = iterate
         g = inner.at(self.v, theta)
+        if path is not None:
+            g.expect_products()
         direction, slots = self.optimizer.update(g.grad_theta, slots)
         if path is None or (self.problem.prox is None and self.problem.rates is None):
             theta, through_move = self._move(k, self.v, theta, direction), None

@@ -127,7 +127,11 @@ CONSTRAINED = Problem.from_functions(
 @pytest.mark.parametrize(
     ("name", "settings", "steps"),
     [
-        ("gaffa", {"inner_lr": 0.1, "outer_lr": 0.1, "z_ratio": 1.0}, 600),
+        (
+            "gaffa",
+            {"inner_lr": 0.1, "outer_lr": 0.1, "multiplier": 1.0, "dual_gamma": 1.0, "gamma": 2.0},
+            600,
+        ),
         ("blocc", {"inner_lr": 0.3, "outer_lr": 0.03, "dual_lr": 1.0, "multiplier": 3.0}, 100),
     ],
 )
