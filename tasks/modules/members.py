@@ -51,6 +51,11 @@ class Members(Task):
     #: `Problem.from_functions` gives it. They are unannotated, so that a setting can still have such a name.
     penalty = prox = constraints = start = rates = cast(Any, None)
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.family == "generic" and (callable(cls.start) or callable(cls.rates)):
+            cls.family = "training-run"  # whose spaces leave `inner_steps` alone, as part of the problem
+
     @abstractmethod
     def modules(self) -> tuple[nn.Module, nn.Module]:
         """New modules for v and θ. The global generators have been seeded."""

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from bisweep.methods import L1, METHODS, ObjectiveError, Problem, solve
-from bisweep.tasks import ModuleTask, Pack
+from bisweep.tasks import TASKS, ModuleTask, Pack
 
 X = torch.randn(20, 3, generator=torch.Generator().manual_seed(0))
 Y = X @ torch.tensor([1.0, 0.05, -2.0]) + 0.5
@@ -133,3 +133,17 @@ def test_a_setting_with_a_parts_name_is_no_part():
         penalty: float = 0.1
 
     assert Named().learner(Pack([Named.configure("bome")])).unmetered.parts() == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "method"), [(Lasso, "aid_cg"), (Constrained, "gaffa"), (Run, "itd")])
+def test_a_comparison_leaves_out_the_methods_that_would_ignore_a_part(kind, method, monkeypatch, tmp_path):
+    from bisweep.orchestrator import compare
+
+    # A fourth inner step would have no rate.
+    mine = type("Mine", (kind,), {"name": "mine", "shared_defaults": {"inner_lr": 0.1, "inner_steps": 3}})
+    monkeypatch.setitem(TASKS, "mine", mine)
+    options = {"cost": 200, "trials": 4, "searches": 1, "seeds": 1, "controls": False, "executor": "local"}
+    (found,) = compare("mine", methods=["bome", method], out=tmp_path, **options)["tasks"].values()
+    assert list(found["winners"]) == [method] and found["winners"][method]["test"]["loss"]["mean"] > 0
+    assert {trial["status"] for trial in found["trials"]} <= {"finished", "diverged"}
