@@ -10,7 +10,7 @@ from bisweep.methods.core.footprint import Footprint, Sizes
 from bisweep.methods.core.method import METHODS
 from bisweep.methods.core.optimizers import Adam, Sgd
 from bisweep.methods.core.problem import Problem
-from bisweep.methods.core.randomness import generator_for
+from bisweep.methods.core.randomness import RandomState, generator_for
 from bisweep.methods.core.rowwise import dot
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod
@@ -27,7 +27,7 @@ class Replay(StochasticMethod):
     """Reverse differentiation through a whole training run (Franceschi et al., 2017; Engstrom et al., 2025).
 
     θ is trained afresh for T minibatch steps, and D is the total derivative in v of f at the end. The way
-    back takes the steps again from √T checkpoints, on the same batches.
+    back takes the steps again from √T checkpoints, with the same batches and dropout.
     """
 
     title = "Replay"
@@ -45,13 +45,14 @@ class Replay(StochasticMethod):
         run, generator = self._run(problem, state.v), state.generator()
         iterate, stretch, checkpoints = run.begin(state["theta0"]), self._stretch(), []
         while iterate.steps < self.inner_steps:
-            checkpoints.append((iterate, generator.get_state()))
+            checkpoints.append((iterate, RandomState(generator, like=state.v)))
             iterate = self._train(run, iterate, stretch, generator)
 
         def replayed() -> Iterator[InnerStep]:
             while checkpoints:
-                (checkpoint, batches), path = checkpoints.pop(), list[InnerStep]()
-                self._train(run, checkpoint, stretch, Generator().set_state(batches), path)
+                (checkpoint, random_state), path = checkpoints.pop(), list[InnerStep]()
+                with random_state.restored() as same_generator:
+                    self._train(run, checkpoint, stretch, same_generator, path)
                 yield from backwards(path)
 
         theta = self.optimizer_step().record("theta", iterate.theta)

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from bisweep.errors import ObjectiveError
 from bisweep.methods.core.autograd import AutogradObjective, differentiate
 from bisweep.methods.core.roots import SafeRoots
-from bisweep.methods.core.rowwise import PerRow
 from bisweep.methods.core.shapes import ModuleShape, Shape, flatten, pieces, unflatten
 
 #: With more entries than this in a configuration, `vmap` saves little of a loop's time, and may add to it.
@@ -136,44 +135,68 @@ def lift_parts(given: Mapping[str, Any], v_shape: Shape, theta_shape: Shape) -> 
                 "`inner`, and a helper of your own needs another name."
             )
         given["prox"] = getattr(source, "prox", source)
-    penalty, prox, constraints, start, rates = (
-        UserFunction(f"function given as {name},", given.get(name, print))
-        for name in ("penalty", "prox", "constraints", "start", "rates")
-    )
+    return {
+        name: _LIFTS[name](UserFunction(f"{name} function", part), v_shape, theta_shape)
+        for name, part in given.items()
+    }
 
-    def one_penalty(v: Tensor, theta: Tensor) -> Tensor:
-        return penalty.tensor(penalty(unflatten(v, v_shape), unflatten(theta, theta_shape))).sum().reshape(1)
 
-    def one_prox(v: Tensor, theta: Tensor, step: Tensor) -> Tensor:
-        return _replaced(prox, "theta", theta, theta_shape, lambda x: prox(unflatten(v, v_shape), x, step[0]))
-
-    def one_constraints(v: Tensor, theta: Tensor) -> Tensor:
-        found = constraints(unflatten(v, v_shape), unflatten(theta, theta_shape))
-        listed = found if isinstance(found, list | tuple) and found else [found]
-        return torch.cat([constraints.tensor(part).reshape(-1) for part in listed]).to(theta.dtype)
-
-    def one_start(v: Tensor) -> Tensor:
-        return start.variable(start(unflatten(v, v_shape)), "theta", theta_shape).to(v.dtype)
-
-    def one_rates(v: Tensor, k: int) -> Tensor:
-        factor = rates(unflatten(v, v_shape), k)
+def _lift_penalty(function: UserFunction, v_shape: Shape, theta_shape: Shape) -> Callable:
+    def one(v: Tensor, theta: Tensor) -> Tensor:
         return (
-            v.new_full((1,), factor) if isinstance(factor, int | float) else rates.scalar(factor).reshape(1)
+            function.tensor(function(unflatten(v, v_shape), unflatten(theta, theta_shape))).sum().reshape(1)
         )
 
-    pack_prox, pack_rates = over_pack(one_prox, prox), over_pack(one_rates)
+    return over_pack(one)
 
-    def any_step(v: Tensor, theta: Tensor, step: PerRow) -> Tensor:
-        return pack_prox(v, theta, step + theta.new_zeros(len(theta), 1))
 
-    lifted = {
-        "penalty": over_pack(one_penalty),
-        "prox": any_step,
-        "constraints": over_pack(one_constraints, constraints),
-        "start": over_pack(one_start),
-        "rates": lambda v, k: pack_rates(v, k=k),
-    }
-    return {name: lifted[name] for name in given}
+def _lift_prox(function: UserFunction, v_shape: Shape, theta_shape: Shape) -> Callable:
+    def one(v: Tensor, theta: Tensor, step: Tensor) -> Tensor:
+        given = unflatten(v, v_shape)
+        return _replaced(function, "theta", theta, theta_shape, lambda x: function(given, x, step[0]))
+
+    pack = over_pack(one, of_theta=function)
+    return lambda v, theta, step: pack(v, theta, step + theta.new_zeros(len(theta), 1))
+
+
+def _lift_constraints(function: UserFunction, v_shape: Shape, theta_shape: Shape) -> Callable:
+    def one(v: Tensor, theta: Tensor) -> Tensor:
+        found = function(unflatten(v, v_shape), unflatten(theta, theta_shape))
+        listed = [
+            function.tensor(x).reshape(-1) for x in (found if isinstance(found, list | tuple) else [found])
+        ]
+        # An empty list becomes one constraint that always holds.
+        return torch.cat(listed).to(theta.dtype) if sum(map(len, listed)) else 0 * theta[:1]
+
+    return over_pack(one, of_theta=function)
+
+
+def _lift_start(function: UserFunction, v_shape: Shape, theta_shape: Shape) -> Callable:
+    return over_pack(
+        lambda v: function.variable(function(unflatten(v, v_shape)), "theta", theta_shape).to(v.dtype)
+    )
+
+
+def _lift_rates(function: UserFunction, v_shape: Shape, theta_shape: Shape) -> Callable:
+    def one(v: Tensor, k: int) -> Tensor:
+        factor = function(unflatten(v, v_shape), k)
+        return (
+            v.new_full((1,), factor)
+            if isinstance(factor, int | float)
+            else function.scalar(factor).to(v)[None]
+        )
+
+    pack = over_pack(one)
+    return lambda v, k: pack(v, k=k)
+
+
+_LIFTS = {
+    "penalty": _lift_penalty,
+    "prox": _lift_prox,
+    "constraints": _lift_constraints,
+    "start": _lift_start,
+    "rates": _lift_rates,
+}
 
 
 def _replaced(function: UserFunction, name: str, flat: Tensor, shape: Shape, call: Callable) -> Tensor:

@@ -29,7 +29,7 @@ class FeasibleSet:
 
 @dataclass(frozen=True)
 class Box(FeasibleSet):
-    """Every entry lies between `low` and `high`, which are both numbers or both tensors."""
+    """Every entry lies between `low` and `high`, each a number or a tensor."""
 
     low: Any
     high: Any
@@ -37,6 +37,9 @@ class Box(FeasibleSet):
     def __post_init__(self) -> None:
         if not torch.as_tensor(self.low <= self.high).all():
             raise UsageError(f"a box needs low <= high, not {self.low} and {self.high}")
+        if isinstance(self.low + self.high, Tensor):  # torch clamps between two numbers or two tensors
+            zero = torch.zeros_like(self.low + self.high)
+            vars(self).update(low=self.low + zero, high=self.high + zero)
 
     def __call__(self, x: Tensor) -> Tensor:
         return x.clamp(self.low, self.high)

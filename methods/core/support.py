@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bisweep.errors import ObjectiveError
 from bisweep.methods.core.autograd import AutogradObjective
 from bisweep.methods.core.meter import Meter
 from bisweep.methods.core.method import METHODS, Method, Unsupported
@@ -34,9 +35,7 @@ def refusal(method: Settings, problem: Problem, v: Tensor, theta: Tensor) -> str
     if not (parts := problem.parts()) or not isinstance(method, Method):
         return None
     # A prox that depends on v has a penalty, given or not, which the hypergradient must allow for.
-    needed = (
-        [*parts, "penalty"] if "penalty" not in parts and _prox_depends_on_v(problem, v, theta) else parts
-    )
+    needed = [*parts, "penalty"] if "prox" in _parts_of_v(problem, v[:1], theta[:1]) else parts
     if not (reason := ignored(method, parts, needed, (v.shape[1], theta.shape[1]))):
         return None
     able = [name for name, other in _at_defaults().items() if not ignored(other, parts, needed)]
@@ -124,8 +123,19 @@ def _at_defaults() -> dict[str, Method]:
     }
 
 
-def _prox_depends_on_v(problem: Problem, v: Tensor, theta: Tensor) -> bool:
-    if problem.prox is None:
-        return False
-    with torch.enable_grad():
-        return problem.prox(v[:1].detach().requires_grad_(), theta[:1].detach(), 0.01).requires_grad
+def _parts_of_v(problem: Problem, v: Tensor, theta: Tensor) -> list[str]:
+    """The parts that depend on v. Raises for one that hides this from autograd."""
+    theta, found = theta.detach() + 1, []  # a start of 0 would stay 0 under any penalty
+    others = {"prox": (theta, 0.01), "start": (), "rates": (0,)}
+    for name in problem.parts():
+        part, arguments = getattr(problem, name), others.get(name, (theta,))
+        with torch.enable_grad():
+            result = part(v.detach().requires_grad_(), *arguments)
+        if result.requires_grad:
+            found.append(name)
+        elif not torch.allclose(result, part(v + 0.01, *arguments), rtol=0, atol=0, equal_nan=True):
+            raise ObjectiveError(
+                f"`{name}` depends on v, but has no derivative in it (look for .detach(), .item(), float(), "
+                "state_dict() or torch.no_grad())"
+            )
+    return found

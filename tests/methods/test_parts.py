@@ -87,6 +87,7 @@ def test_the_hypergradient_through_a_prox_is_the_slope_of_the_solution(kind, nam
     [
         (Box(0, 1), [-1, 0.5, 2], [0, 0.5, 1]),
         (Simplex(), [[0.5, -3, 1], [0, 0, 0]], [[0.25, 0, 0.75], [1 / 3] * 3]),
+        (Box(0, tensor([1, 2])), [-1, 3], [0, 2]),
         (Simplex(2), [5, 1], [2, 0]),
         (Ball(5), [[6, 8], [0, 0], [1, 2]], [[3, 4], [0, 0], [1, 2]]),
     ],
@@ -139,6 +140,15 @@ def test_a_constraint_that_couples_v_and_theta_is_met(name, settings, steps):
     result = solve(METHODS[name](**settings), CONSTRAINED, tensor([1]), tensor([1]), steps)
     assert (result.v, result.theta) == pytest.approx((3, 2), abs=0.01)
     assert result.log["violation"] < 0.01
+
+
+@pytest.mark.parametrize("nothing", [[], torch.zeros(0)])
+def test_an_empty_list_of_constraints_changes_nothing(nothing):
+    problems = (
+        Problem.from_functions(f, g),
+        Problem.from_functions(f, g, constraints=lambda v, theta: nothing),
+    )
+    assert torch.equal(*(solve(METHODS["gaffa"](), problem, ONES, ZEROS, 3).theta for problem in problems))
 
 
 PARTS = {
@@ -236,6 +246,8 @@ def test_a_pack_gives_each_configuration_what_it_gets_alone(kind, branches):
     [
         ("itd", {"prox": lambda v, theta, step: theta[:1]}, r"prox.*must keep theta's shape \(2,\)"),
         ("itd", {"prox": lambda v, theta, step: theta.detach()}, "prox.*does not depend on theta"),
+        ("itd", {"prox": lambda v, theta, step: theta / (1 + v[0].item())}, "`prox`.*no derivative"),
+        ("itd", {"start": lambda v: v.detach()}, "`start` depends on v, but has no derivative"),
         ("itd", {"start": lambda v: v.sum()}, r"start.*must keep theta's shape \(2,\)"),
         ("itd", {"rates": lambda v, k: v[k]}, "rates.*IndexError"),
         ("itd", {"rates": lambda v, k: v}, "rates.*must return a scalar"),

@@ -49,6 +49,20 @@ def test_it_is_the_derivative_of_the_whole_run(optimizer, parts, steps):
     torch.testing.assert_close((second.v, second.theta), expected, atol=1e-12, rtol=0)
 
 
+def test_the_way_back_meets_the_same_dropout():
+    def dropped(v, theta):
+        return g(v, torch.dropout(theta, 0.3, train=True), slice(None))
+
+    def reached(v):
+        torch.manual_seed(0)
+        return solve(
+            METHODS["replay"](0.1, 1.0, inner_steps=10), Problem.from_functions(f, dropped), v, THETA0, 1
+        )
+
+    ahead, behind = (f(v, reached(v).theta) for v in (V0 + 1e-6 * DATA[2], V0 - 1e-6 * DATA[2]))
+    assert (V0 - reached(V0).v) @ DATA[2] == pytest.approx(float(ahead - behind) / 2e-6, abs=1e-8)
+
+
 def test_the_points_that_are_alive_grow_as_the_root_of_the_steps():
     alive, most = weakref.WeakSet(), []
 

@@ -120,8 +120,10 @@ def test_the_preflight_refuses_the_methods_that_an_absolute_value_would_mislead(
 
 
 def test_a_prox_that_hides_from_autograd_is_refused():
-    class Hidden(Lasso):
-        prox = torch.no_grad()(InPlace.prox)
+    class Hidden(Regression):
+        @torch.no_grad()
+        def prox(self, v, theta, step):
+            theta.weight.clamp_(0, 0.5)
 
     with pytest.raises(ObjectiveError, match=r"prox.*must be differentiable"):
         Hidden().learner(Pack([Hidden.configure("itd")])).advance()
