@@ -36,6 +36,16 @@ class DataError(UsageError):
 
 
 @dataclass(frozen=True)
+class Replaying:
+    """How the oracles are replayed from traces. On a GPU, a trace becomes a CUDA graph."""
+
+    #: Whether on a CPU a trace is compiled by Inductor, rather than run operator by operator.
+    compiled: bool = False
+    #: Whether the calls that would gain little are left alone.
+    selective: bool = True
+
+
+@dataclass(frozen=True)
 class Pack:
     """Configurations of one method (or one control) that differ only in their float settings."""
 
@@ -47,6 +57,8 @@ class Pack:
     final: bool = False
     #: True for the control that holds v at its start.
     frozen_v: bool = False
+    #: None computes every oracle plainly.
+    replaying: Replaying | None = None
 
 
 class Learner(ABC):
@@ -86,6 +98,10 @@ class Learner(ABC):
     def diagnostics(self) -> Scores:
         """The method's own figures about the last step."""
         return {}
+
+    def why_not_replayed(self) -> set[str]:
+        """Why calls of the steps so far were not replayed, although the pack asks for that."""
+        return {"its learner is not one bilevel problem"}
 
     def final_scores(self) -> Scores:
         """The method's own figures about a finished run, which a final run reports beside its test scores."""

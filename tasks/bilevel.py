@@ -1,28 +1,26 @@
 """The learner of every task that is one bilevel problem."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Self, cast
+from functools import cached_property, partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from bisweep.methods import Method, Objective, Problem, Settings, State, UsageError
+from bisweep.methods import Objective, Problem, Settings, State, UsageError
 from bisweep.methods.core.support import refusal, refuse
 from bisweep.tasks.base import Learner, Pack, Scores
+from bisweep.tasks.call_trace import CallTrace, steady, trace_calls
 from bisweep.tasks.lbfgs import Preconditioner, lbfgs
-from bisweep.tasks.retraining import Baseline, Retraining
+from bisweep.tasks.retraining import Baseline, Retraining, method_of
+from bisweep.tasks.tracing.objective import ReplayedObjective, Source
+from bisweep.tasks.tracing.replays import Replays
 
 #: A final run records f and g on at most this many data rows.
 RECORDED_ROWS = 1024
-
-
-def method_of(settings: Settings) -> Method:
-    """The method that steps a configuration. A recipe has one that holds v still."""
-    return settings.baseline() if isinstance(settings, Retraining) else cast(Method, settings)
 
 
 class BilevelLearner(Learner):
@@ -37,7 +35,9 @@ class BilevelLearner(Learner):
         v, theta = (start.detach().reshape(1, -1).repeat(len(pack.rows), 1) for start in (v0, theta0))
         rows = [method_of(settings) for settings in pack.rows]
         self.method = rows[0].stack(rows, like=theta)
-        self.problem = self.meter.watch(problem.with_v_frozen(v) if pack.frozen_v else problem)
+        self._sources: dict[str, Source] = {}
+        trained = self._replayed(problem) if pack.replaying else problem
+        self.problem = self.meter.watch(trained.with_v_frozen(v) if pack.frozen_v else trained)
         #: For scoring, which is not the method's work.
         self.unmetered = problem
         self._start = {"v": v0, "theta": theta0}
@@ -48,7 +48,25 @@ class BilevelLearner(Learner):
         if not self.state.step and not isinstance(self.method, Baseline):  # some callers make no preflight
             method = method_of(self.pack.rows[0])
             refuse(method, refusal(method, self.unmetered, self.state.v, self.state.theta))
+        if self._sources:
+            self._foretold = self._foretold or steady(self._foretell, self.state.step)
+            for role, needs in next(self._foretold).needs.items():
+                self._sources[role].expected = iter(needs)
         self.state = self.method.advance(self.problem, self.state.with_progress(self.progress))
+
+    def why_not_replayed(self) -> set[str]:
+        return set().union(*(source.replays.reasons() for source in self._sources.values()))
+
+    def _replayed(self, problem: Problem) -> Problem:
+        """The problem with replays of f and g."""
+        assert self.pack.replaying
+        for role, label in (("outer", "f"), ("inner", "g")):
+            self._sources[role] = Source(getattr(problem, role), Replays(label, self.pack.replaying))
+        rows = problem.outer.rows, problem.inner.rows
+        self._foretell = partial(trace_calls, self.pack.rows[0], rows, self.pack.seed)
+        self._foretold: Iterator[CallTrace] | None = None
+        outer, inner = map(ReplayedObjective, self._sources.values())
+        return replace(problem, outer=outer, inner=inner)
 
     def refused(self, methods: Mapping[str, Settings]) -> dict[str, str]:
         """The reason for each of these methods that would ignore a part of the problem."""
@@ -68,7 +86,7 @@ class BilevelLearner(Learner):
         return self.state.save(row)
 
     def load(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        self.state = State.load(rows, self.pack.device)
+        self.state, self._foretold = State.load(rows, self.pack.device), None
 
     def learned(self, row: int) -> dict[str, Any]:
         flat = {"v": self.state.v[row], "theta": self.state.theta[row]}

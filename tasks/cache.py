@@ -18,10 +18,13 @@ from bisweep.tasks.base import DataError
 CACHE_FORMAT = 1
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "bisweep"
+
+
 def data_folder() -> Path:
     """`$BISWEEP_DATA`, else the user's cache folder."""
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "bisweep"
-    return Path(os.environ.get("BISWEEP_DATA") or user_cache).expanduser()
+    return Path(os.environ.get("BISWEEP_DATA") or user_cache()).expanduser()
 
 
 def cache_path(name: str) -> Path:

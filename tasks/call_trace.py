@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Objective, Point, Problem, Settings
-from bisweep.tasks.base import Pack
-from bisweep.tasks.bilevel import BilevelLearner
+from bisweep.tasks.retraining import method_of
 
 #: A method that loops until it converges would never end on this problem.
 MOST_CALLS = 100_000
+#: A method that asks the same in so many steps, after its first, is taken to go on doing so.
+STEADY_STEPS = 4
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Needs:
     grad_theta: bool = False
     #: For each vector u in turn, which of `hvp` and `mixed`.
     products: list[set[str]] = field(default_factory=list)
+    value: bool = False
 
 
 @dataclass
@@ -63,16 +65,28 @@ def trace_calls(
         return Problem(_Listener(trace, "outer", rows[0]), _Listener(trace, "inner", rows[1]))
 
     with suppress(Exception):  # such as a method that needs θ's true size; the real step will say what fails
-        probe = BilevelLearner(Pack([method], seed), problem(CallTrace()), torch.zeros(1), torch.zeros(1))
-        if first:
-            probe.advance()  # some methods make their variables in the first step
-            probe.state = replace(probe.state, step=first)
+        probe = method_of(method).stack([method_of(method)], like=torch.zeros(1))
+        state = probe.start(problem(CallTrace()), torch.zeros(1, 1), torch.zeros(1, 1), seed)
+        if first:  # some methods make their variables in the first step
+            state = replace(probe.advance(problem(CallTrace()), state), step=first)
         for step in count(first):
             trace = CallTrace()
-            probe.problem = narrow(problem(trace), step)
-            probe.advance()
+            state = probe.advance(narrow(problem(trace), step), state)
             yield trace
     yield from repeat(CallTrace())
+
+
+def steady(traces_from: Callable[[int], Iterator[CallTrace]], first: int) -> Iterator[CallTrace]:
+    """The traces from step `first` on, with no more of them made if the method's needs do not change.
+
+    Making one costs as much as a replayed step. The `draws` of a trace that is repeated mean nothing.
+    """
+    opening, *later = islice(traces_from(0), 1 + STEADY_STEPS)
+    if any(trace.needs != later[0].needs for trace in later):
+        yield from traces_from(first)
+    if not first:
+        yield opening
+    yield from repeat(later[0])
 
 
 def curved_roles(method: Settings, rows: tuple[int, int]) -> set[str]:
@@ -110,6 +124,7 @@ class _ListeningPoint(Point):
 
     @property
     def value(self) -> Tensor:
+        self._needs.value = True
         return self._zero
 
     @property

@@ -1,8 +1,9 @@
 """Training θ with v held still: the recipe by which a learned v is judged, and the method of a control."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
-from bisweep.methods import Problem, Settings, State, StochasticMethod, UsageError, setting
+from bisweep.methods import Method, Problem, Settings, State, StochasticMethod, UsageError, setting
 from bisweep.methods.core.lagrangian import Lagrangian
 
 
@@ -62,3 +63,8 @@ class Retraining(Settings):
             inner_optimizer="adam" if self.optimizer == "adam" else "sgd",
             schedule="cosine",
         )
+
+
+def method_of(settings: Settings) -> Method:
+    """The method that steps a configuration. A recipe has one that holds v still."""
+    return settings.baseline() if isinstance(settings, Retraining) else cast(Method, settings)

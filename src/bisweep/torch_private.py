@@ -1,13 +1,15 @@
 """Every use of a name that is private to torch. tests/test_torch_private.py fails if one of them changes."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from torch.utils._pytree import tree_map_only as tree_map_only
 
 BatchNorm = nn.modules.batchnorm._BatchNorm
@@ -33,6 +35,49 @@ def is_compiler_loaded() -> bool:
 def works_in_place(operator: Any) -> bool:
     """Whether an operator that a `DispatchMode` sees changes one of its arguments."""
     return bool(operator._schema.is_mutable)
+
+
+def written_arguments(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
+    """The tensors among its arguments that an operator changes."""
+    declared = operator._schema.arguments
+    given = dict(zip((argument.name for argument in declared), args, strict=False)) | kwargs
+    written = [given.get(x.name) for x in declared if x.alias_info and x.alias_info.is_write]
+    return [tensor for tensor in tree_leaves(written) if tensor is not None]
+
+
+def portable(operator: Any, args: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    """An operator and arguments that give the same result, and that a graph can hold."""
+    name = operator.overloadpacket.__name__
+    if operator.overloadpacket is onednn_linear:  # Inductor takes it only with a constant weight
+        return torch.ops.aten.linear.default, args[:3]
+    if name in ("squeeze_", "unsqueeze_", "t_", "transpose_", "detach_"):  # they change a shape, not entries
+        return getattr(getattr(torch.ops.aten, name[:-1]), operator._overloadname), args
+    return (torch.ops.aten.clone.default if name == "lift_fresh" else operator), args
+
+
+def build_library(graph: fx.Graph, examples: Sequence[Tensor]) -> Path:
+    """Compile a graph of operators for one thread with Inductor, into a shared library in its cache."""
+    from torch._inductor import aot_compile
+
+    options = {
+        "compile_threads": 1,
+        "cpp.threads": 1,
+        "fallback_random": True,  # torch's own draws, so that dropout has the same masks
+        "aot_inductor.enable_line_tables": False,
+    }
+    known = {name: value for name, value in options.items() if name in torch._inductor.list_options()}
+    with torch.no_grad():
+        return Path(str(aot_compile(fx.GraphModule({}, graph), tuple(examples), options=known)))
+
+
+def load_library(path: Path) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+    """The function in a library from `build_library`. Loading it does not import the compiler."""
+    return torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1).run
+
+
+def child_table(module: nn.Module) -> dict[str, Any]:
+    """The dictionary that holds a module's children."""
+    return module._modules
 
 
 def tensor_tables(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -35,6 +35,8 @@ class Loss:
     needs_safe_roots: bool = False
     #: The graphs that have been searched for faults, by whether they were of a gradient.
     inspected: set[bool] = field(default_factory=set)
+    #: The replays that its learners have made, for those that come after them.
+    replays: dict = field(default_factory=dict)
 
     @property
     def split(self) -> str:

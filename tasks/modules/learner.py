@@ -16,16 +16,19 @@ from bisweep.methods.core.functions import lift_parts
 from bisweep.methods.core.problem import PARTS
 from bisweep.methods.core.shapes import ModuleShape
 from bisweep.tasks.base import Pack
-from bisweep.tasks.bilevel import RECORDED_ROWS, BilevelLearner, method_of
-from bisweep.tasks.call_trace import CallTrace, trace_calls
+from bisweep.tasks.bilevel import RECORDED_ROWS, BilevelLearner
+from bisweep.tasks.call_trace import CallTrace, steady, trace_calls
 from bisweep.tasks.lbfgs import Preconditioner
 from bisweep.tasks.modules.batches import Feed, Request, requests
 from bisweep.tasks.modules.cache import ModuleCache, module_cache
 from bisweep.tasks.modules.calls import blaming, key_of, seeded
+from bisweep.tasks.modules.graph import Loss
 from bisweep.tasks.modules.members import Members
 from bisweep.tasks.modules.objective import ModuleObjective, Step
 from bisweep.tasks.modules.passes import Passes
-from bisweep.tasks.retraining import Baseline, Retraining
+from bisweep.tasks.modules.replayed import why_not_replayed
+from bisweep.tasks.retraining import Baseline, Retraining, method_of
+from bisweep.tasks.tracing.replays import Replays
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,9 @@ class ModuleLearner(BilevelLearner):
             raise UsageError(
                 f"paired_rows needs as many rows in 'val1' as in 'train', not {outer} and {inner}"
             )
-        self._traces = self._draws.traces(0)
+        self._replays: dict[Loss, Replays] = {}
+        self._reasons: set[str] = set()
+        self._traces = self._traces_from(0, pack)
 
         problem = Problem(*self._objectives(Step(pack.seed, 0, self.feed, self.buffers)))
         # A setting may have a part's name.
@@ -107,6 +112,7 @@ class ModuleLearner(BilevelLearner):
         if self.feed.wants(outer.loss.split) or self.feed.wants(inner.loss.split):
             self.feed.begin(number, self._draws.batches)
         step.trained, step.moves_at = inner.loss, self.state.theta if self.buffers else None
+        step.replays = self._replays
         outer.expected, inner.expected = iter(trace.needs["outer"]), iter(trace.needs["inner"])
         self._pose(self._draws.narrow(Problem(outer, inner), number))
         super().advance()
@@ -117,6 +123,22 @@ class ModuleLearner(BilevelLearner):
         self.buffers = step.moved or self.buffers
         self._pose_whole()
 
+    def why_not_replayed(self) -> set[str]:
+        return self._reasons.union(*(replays.reasons() for replays in self._replays.values()))
+
+    def _replayed(self, problem: Problem) -> Problem:
+        """The same problem. Each step makes its own f and g, and gives them the replays."""
+        assert self.pack.replaying
+        for loss in (passes.loss for passes in self.cache.passes.values()):
+            if reason := why_not_replayed(loss, self.pack.replaying.selective):
+                self._reasons.add(f"{loss.label} runs plainly, since {reason}")
+            else:
+                self._replays[loss] = Replays(loss.label, self.pack.replaying, loss.replays)
+        return problem
+
+    def _traces_from(self, step: int, pack: Pack) -> Iterator[CallTrace]:
+        return steady(self._draws.traces, step) if pack.replaying else self._draws.traces(step)
+
     def save(self, row: int) -> dict[str, Any]:
         return super().save(row) | {"buffers": [buffer[row].to("cpu", copy=True) for buffer in self.buffers]}
 
@@ -124,7 +146,7 @@ class ModuleLearner(BilevelLearner):
         super().load(rows)
         saved = zip(*(row.get("buffers", ()) for row in rows), strict=True)
         self.buffers = self.cache.networks.moving_among([torch.stack(x).to(self.pack.device) for x in saved])
-        self._traces = self._draws.traces(self.state.step)
+        self._traces = self._traces_from(self.state.step, self.pack)
         self._pose_whole()
 
     def learned(self, row: int) -> dict[str, Any]:

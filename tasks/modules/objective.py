@@ -1,7 +1,7 @@
 """f and g of a task made of modules, as they stand for one outer step."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -15,6 +15,8 @@ from bisweep.tasks.modules.chunks import Average
 from bisweep.tasks.modules.graph import Chunk, Graph, Group, Loss
 from bisweep.tasks.modules.parameters import FlatModule
 from bisweep.tasks.modules.passes import Passes
+from bisweep.tasks.modules.replayed import ReplayedGraph
+from bisweep.tasks.tracing.replays import Replays
 
 Results = dict[str, Tensor]
 
@@ -33,6 +35,7 @@ class Step:
     #: The first pass of that loss at this θ is the one that moves the buffers.
     moves_at: Tensor | None = None
     moved: list[Tensor] | None = None
+    replays: dict[Loss, Replays] = field(default_factory=dict)
 
 
 class ModuleObjective(Objective):
@@ -82,7 +85,7 @@ class ModulePoint(Point):
         self._known: Results = {}
         self._products: tuple[Tensor | None, Results] = (None, {})
         self._expected = list(needs.products)
-        self._graphs: list[tuple[Group, Graph]] = []
+        self._graphs: list[tuple[Group, Graph | ReplayedGraph]] = []
 
     @property
     def value(self) -> Tensor:
@@ -121,7 +124,7 @@ class ModulePoint(Point):
             if names not in self._needs.products:
                 self._needs, self._graphs = replace(self._needs, products=[names]), []
 
-        def products(group: Group, graph: Graph) -> Results:
+        def products(group: Group, graph: Graph | ReplayedGraph) -> Results:
             return graph.products(u[group], names, keep and self._objective.is_small)
 
         if self._graphs:
@@ -133,17 +136,18 @@ class ModulePoint(Point):
         return found[name]
 
     def _evaluate(
-        self, needs: Needs, keep: bool, more: Callable[[Group, Graph], Results] | None = None
+        self, needs: Needs, keep: bool, more: Callable[[Group, Graph | ReplayedGraph], Results] | None = None
     ) -> Results:
         """One pass over the chunks. It adds to what is known, and returns the mean of `more`."""
         objective, step, loss = self._objective, self._objective.step, self._objective.loss
-        average = Average()
+        average, replays = Average(), step.replays.get(loss)
         self._graphs = []
         for chunk in objective.chunks():
             parts, moved = [], []
             for group in objective.passes.groups(chunk, self._at, needs):
-                graph = Graph(loss, chunk, self._at, group, needs)
-                results = {"value": graph.value, **graph.gradients, **(more(group, graph) if more else {})}
+                passed = (loss, chunk, self._at, group, needs)
+                graph = ReplayedGraph(replays, *passed) if replays else Graph(*passed)
+                results = {**(more(group, graph) if more else {}), "value": graph.value, **graph.gradients}
                 results |= {"weight": graph.weight} if isinstance(graph.weight, Tensor) else {}
                 parts.append((group, results))
                 moved.append((group, dict(enumerate(graph.moved))))

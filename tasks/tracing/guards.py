@@ -1,0 +1,139 @@
+"""Watches the Python values that a user's code has read, since a trace holds them as they were."""
+
+import gc
+import random
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from inspect import ismemberdescriptor, isroutine
+from itertools import chain, repeat
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bisweep import torch_private
+from bisweep.tasks.tracing.recording import Untraceable
+
+#: The packages whose own code is known to compute from its arguments alone.
+TRUSTED = sys.stdlib_module_names | {"torch", "bisweep"}
+#: What these give differs from call to call, and no attribute shows it.
+_CHANGING_MODULES = {"random", "numpy.random", "time", "datetime", "secrets", "uuid"}
+_CHANGING = (Iterator, random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+#: Every replay looks at all that is watched. Of a larger array, it looks only at which array it is.
+MOST_WATCHED = 10_000
+
+
+class Reads:
+    """The user's functions that have run, and the objects that they have held."""
+
+    def __init__(self) -> None:
+        self.globals: dict[CodeType, dict[str, Any]] = {}
+        self.held: list[Any] = []
+        self.leaves_torch = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        profiler: Any = sys.getprofile()
+        sys.setprofile(self._hear)
+        try:
+            yield
+        finally:
+            profiler.enable() if hasattr(profiler, "enable") else sys.setprofile(profiler)
+
+    def _hear(self, frame: FrameType, event: str, called: Any) -> None:
+        if event == "c_call":  # these read a tensor with no operator that a recorder would see
+            is_read = called.__name__ in ("numpy", "tolist") and isinstance(called.__self__, Tensor)
+            self.leaves_torch |= is_read
+        elif event in ("call", "return") and _package(frame.f_globals) not in TRUSTED:
+            self.globals[frame.f_code] = frame.f_globals
+            self.held += [value for value in frame.f_locals.values() if not isinstance(value, Iterator)]
+
+
+class Guard:
+    """Every attribute, global, closure and container that the code could have reached by a name in it."""
+
+    def __init__(self, reads: Reads) -> None:
+        if reads.leaves_torch:
+            raise Untraceable("it reads a tensor's values, by `.numpy()` or `.tolist()`")
+        self._names = {name for code in reads.globals for name in code.co_names}
+        self._seen: dict[int, Any] = {}  # held, so that no other object gets one of these ids
+        self._owners, self._attributes = list[Any](), list[str]()
+        self._tables, self._keys = list[dict](), list[str]()
+        self._containers: list[Iterable[Any]] = []
+        self._arrays: list[np.ndarray] = []
+        waiting = [*reads.held]
+        for code, table in reads.globals.items():
+            for name in table.keys() & code.co_names:
+                self._tables.append(table)
+                self._keys.append(name)
+                waiting.append(table[name])
+        for cell in _cells(reads.globals):
+            waiting += self._watch(cell, ["cell_contents"])
+        while waiting:
+            if id(value := waiting.pop()) not in self._seen:
+                self._seen[id(value)] = value
+                waiting += self._parts(value)
+            if len(self._seen) + len(waiting) > MOST_WATCHED:
+                raise Untraceable("it reads more Python values than can be watched")
+        self._then = self._now()
+
+    def holds(self) -> bool:
+        return self._now() == self._then
+
+    def _now(self) -> list[Any]:
+        attributes = map(getattr, self._owners, self._attributes, repeat(None))
+        values = chain(attributes, map(dict.get, self._tables, self._keys), *self._containers)
+        return [*map(id, values), *map(np.ndarray.tobytes, self._arrays)]
+
+    def _parts(self, value: Any) -> list[Any]:
+        """Watch what this object holds, and return it."""
+        if isinstance(value, _CHANGING) or (
+            isinstance(value, ModuleType) and value.__name__ in _CHANGING_MODULES
+        ):
+            label = getattr(value, "__name__", type(value).__name__)
+            raise Untraceable(f"it uses `{label}`, which gives something else at each call")
+        if isinstance(value, ModuleType) and _package(vars(value)) in TRUSTED:
+            return []
+        if isinstance(value, np.ndarray) and value.size <= MOST_WATCHED:
+            self._arrays.append(value)
+        names = self._names
+        parts = [value.__self__] if isroutine(value) and hasattr(value, "__self__") else []
+        if isinstance(value, nn.Module):  # torch's code reads these, such as a rate of dropout
+            parts += [torch_private.child_table(value), *torch_private.tensor_tables(value)]
+            names = (names | {name for name in vars(value) if not name.startswith("_")}) - {"training"}
+        if isinstance(value, dict | list | tuple | set | deque):
+            self._containers.append(value.values() if isinstance(value, dict) else value)
+            parts += self._containers[-1]
+        return parts + self._watch(value, _stored(value, names))
+
+    def _watch(self, owner: Any, names: Iterable[str]) -> list[Any]:
+        names = list(names)
+        self._owners += [owner] * len(names)
+        self._attributes += names
+        return [getattr(owner, name, None) for name in names]
+
+
+def _package(table: dict[str, Any]) -> str:
+    return str(table.get("__name__")).partition(".")[0]
+
+
+def _stored(value: Any, names: set[str]) -> set[str]:
+    """Those of the names under which an object or its class stores data, as opposed to computing it."""
+    is_class = isinstance(value, type)
+    found = set() if is_class else names & getattr(value, "__dict__", {}).keys()
+    for table in map(vars, (value if is_class else type(value)).__mro__):
+        of_class = ((name, table[name]) for name in names & table.keys())
+        found |= {name for name, x in of_class if ismemberdescriptor(x) or not hasattr(x, "__get__")}
+    return found
+
+
+def _cells(codes: Iterable[CodeType]) -> list[Any]:
+    """The closures' variables. A frame does not lead to its function, so the collector is asked."""
+    made_in_the_call = {id(inner) for code in codes for inner in code.co_consts}
+    closures = [x for x in codes if set(x.co_freevars) - {"__class__"} and id(x) not in made_in_the_call]
+    functions = [x for x in gc.get_referrers(*closures) if isinstance(x, FunctionType)] if closures else []
+    return [cell for function in functions for cell in function.__closure__ or ()]
