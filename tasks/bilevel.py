@@ -36,6 +36,7 @@ class BilevelLearner(Learner):
         rows = [method_of(settings) for settings in pack.rows]
         self.method = rows[0].stack(rows, like=theta)
         self._sources: dict[str, Source] = {}
+        self._foretold: Iterator[CallTrace] | None = None
         trained = self._replayed(problem) if pack.replaying else problem
         self.problem = self.meter.watch(trained.with_v_frozen(v) if pack.frozen_v else trained)
         #: For scoring, which is not the method's work.
@@ -64,7 +65,6 @@ class BilevelLearner(Learner):
             self._sources[role] = Source(getattr(problem, role), Replays(label, self.pack.replaying))
         rows = problem.outer.rows, problem.inner.rows
         self._foretell = partial(trace_calls, self.pack.rows[0], rows, self.pack.seed)
-        self._foretold: Iterator[CallTrace] | None = None
         outer, inner = map(ReplayedObjective, self._sources.values())
         return replace(problem, outer=outer, inner=inner)
 

@@ -23,7 +23,7 @@ class Source:
     whole: Objective
     replays: Replays
     #: What the method is expected to ask of each point in turn.
-    expected: Iterator[Needs] = iter(())
+    expected: Iterator[Needs] = field(default_factory=lambda: iter(()))
     #: The rows that a batch counts, by the sizes of the draws that made it. Some objectives ignore draws.
     rows: dict[tuple[int, ...], int] = field(default_factory=dict)
 

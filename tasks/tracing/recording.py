@@ -128,7 +128,7 @@ class _Recorder(torch_private.DispatchMode):
         outputs = result if isinstance(result, tuple | list) else [result]
         _check(func, args, outputs)
         func, args = torch_private.portable(func, args)
-        node = self.graph.call_function(func, *fx.node.map_aggregate((args, kwargs), self.node))  # type: ignore[misc]
+        node = self.graph.call_function(func, *fx.node.map_aggregate((args, kwargs), self.node))
         written = torch_private.written_arguments(func, args, kwargs)
         if any(tensor.numel() and _memory(tensor) not in self._made for tensor in written):
             raise Untraceable("it changes a tensor that outlasts the call")
