@@ -52,7 +52,7 @@ class Constrained(Task):
         )
 
         def constraints(v: Tensor, theta: Tensor) -> Tensor:
-            return torch.stack(instance.constraints(v.T, theta.T), dim=1)
+            return torch.stack(instance.constraints(v.unbind(1), theta.unbind(1)), dim=1)
 
         problem = Problem(
             _objective(instance.outer),
@@ -99,5 +99,5 @@ class Constrained(Task):
         return v.new_tensor(theta), v.new_tensor(infeasibility), max(1, *evaluations)
 
 
-def _objective(function: Callable[[Tensor, Tensor], Tensor]) -> AutogradObjective:
-    return AutogradObjective(lambda v, theta, rows: function(v.T, theta.T))
+def _objective(function: Callable[[Any, Any], Tensor]) -> AutogradObjective:
+    return AutogradObjective(lambda v, theta, rows: function(v.unbind(1), theta.unbind(1)))
