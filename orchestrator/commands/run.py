@@ -21,7 +21,7 @@ from bisweep.orchestrator.planning.overrides import (
 from bisweep.orchestrator.planning.plan import choose_budget
 from bisweep.orchestrator.planning.plugins import load_plugins
 from bisweep.orchestrator.planning.preflight import check_step_cost, try_out
-from bisweep.orchestrator.training.devices import local_device, repeatable
+from bisweep.orchestrator.training.devices import local_device, repeatably
 from bisweep.orchestrator.training.failures import RUN_ERRORS, from_exception
 from bisweep.orchestrator.training.loop import Training
 from bisweep.orchestrator.training.setup import Setup
@@ -127,9 +127,8 @@ def run(
     single = Single.create(task, method, options, seed)
     latest, chosen = single.new_run(), local_device(device, single.task)
     try:
-        with repeatable(chosen):
-            for reached in single.follow(single.training(chosen)):
-                latest = reached
+        for reached in repeatably(chosen, lambda: single.follow(single.training(chosen))):
+            latest = reached
     except UsageError:
         raise
     except RUN_ERRORS as error:

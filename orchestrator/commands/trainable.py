@@ -4,7 +4,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,7 +23,7 @@ from bisweep.orchestrator.planning.direction import criterion_of
 from bisweep.orchestrator.planning.overrides import build_task, method_overrides
 from bisweep.orchestrator.planning.plugins import plugin_folders
 from bisweep.orchestrator.store.checkpoints import FORMAT
-from bisweep.orchestrator.training.devices import local_device, repeatable
+from bisweep.orchestrator.training.devices import local_device, repeatably
 from bisweep.orchestrator.training.loop import Training
 from bisweep.tasks.cache import data_folder
 
@@ -77,16 +77,18 @@ def trainable(
         chosen.prepare()
         single = replace(base, task=chosen, method=base.method.create(base.method.values() | overrides))
         device = local_device("auto" if ray.get_gpu_ids() else "cpu", chosen)
-        with repeatable(device):
-            _train(single, criterion, device, files, checkpoints)
+        for result, checkpoint in repeatably(
+            device, lambda: _reports(single, criterion, device, files, checkpoints)
+        ):
+            tune.report(result, checkpoint=checkpoint)
 
     train.__name__ = "bisweep"
     return train
 
 
-def _train(
+def _reports(
     single: Single, criterion: Criterion, device: torch.device, plugins: list[str], checkpoints: bool
-) -> None:
+) -> Iterator[tuple[dict[str, Any], tune.Checkpoint | None]]:
     saved, task = _restored(), single.task
     training = single.training(device, saved)
     # Population-based training hands a trial another's checkpoint, and new settings.
@@ -108,9 +110,7 @@ def _train(
         result = figures | {"step": run.steps, "status": run.status, DESCRIPTION: json.dumps(now)}
         with TemporaryDirectory() as folder:
             wanted = checkpoints and run.status == "unfinished"
-            tune.report(
-                result, checkpoint=_checkpoint(training, run, rescheduled, folder) if wanted else None
-            )
+            yield result, _checkpoint(training, run, rescheduled, folder) if wanted else None
 
 
 def _checkpoint(training: Training, run: Run, rescheduled: bool, folder: str) -> tune.Checkpoint:

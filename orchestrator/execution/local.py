@@ -9,13 +9,7 @@ from bisweep.errors import SweepStopped, UsageError
 from bisweep.orchestrator.execution.executor import Executor
 from bisweep.orchestrator.execution.queue import JobQueue
 from bisweep.orchestrator.model.run import Update
-from bisweep.orchestrator.training.devices import (
-    local_device,
-    repeatable,
-    threads,
-    usable_cores,
-    usable_memory,
-)
+from bisweep.orchestrator.training.devices import local_device, threads, usable_cores, usable_memory
 from bisweep.orchestrator.training.jobs import CudaContextLost, Job, batched, work
 from bisweep.orchestrator.training.packing import Placement
 from bisweep.orchestrator.training.provenance import provenance
@@ -41,7 +35,7 @@ class LocalExecutor(Executor):
 
     def run(self, queue: JobQueue, setup: Setup, show_output: Callable[[str], None]) -> None:
         setup = replace(setup, device=torch.device(queue.placement.device_type))
-        with threads(self.options.threads), repeatable(setup.device):
+        with threads(self.options.threads):
             while job := queue.take():
                 self.run_job(job, queue, setup)
 

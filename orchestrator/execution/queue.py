@@ -12,7 +12,7 @@ from bisweep.orchestrator.search.stages import Stage
 from bisweep.orchestrator.store.checkpoints import Checkpoints
 from bisweep.orchestrator.store.learned import keep
 from bisweep.orchestrator.store.ledger import Ledger
-from bisweep.orchestrator.training.failures import failure
+from bisweep.orchestrator.training.failures import failure, found_gpu_taken
 from bisweep.orchestrator.training.jobs import Job
 from bisweep.orchestrator.training.packing import Packer, Placement
 
@@ -39,6 +39,7 @@ class JobQueue:
         self._criterion = criterion
         self._on_news = on_news
         self._packer: Packer | None = None
+        self._shares_gpus = True
         self._waiting: deque[Job] = deque()
         #: For each job that has not ended: its stage, and how far its runs had come when it was queued.
         self._open: dict[Job, tuple[Stage, int]] = {}
@@ -69,14 +70,15 @@ class JobQueue:
         return self._waiting.popleft() if self._waiting else None
 
     def gpu_share(self, job: Job) -> float:
-        return self.placement.gpu_share(job.gpu_share, len(self._open))
+        return self.placement.gpu_share(job.gpu_share, len(self._open)) if self._shares_gpus else 1.0
 
     def record(self, job: Job, updates: Sequence[Update]) -> None:
         """Apply the news of a job's runs, and save them."""
         runs: dict[str, Run] = {}
         for update in updates:
             run = runs[update.key] = self._ledger[update.key]
-            if 0 < job.gpu_share < 1 and update.changes.get("stop_reason", "").startswith("OutOfMemoryError"):
+            # Whatever the error, since CUDA's libraries have many for the memory that a neighbour took.
+            if 0 < job.gpu_share < 1 and update.changes.get("status") == "failed":
                 self._enqueue([replace(job, runs=[run], gpu_share=1.0)], self._open[job][0])
                 continue
             for kind in update.changes.get("outputs", ()):
@@ -115,7 +117,10 @@ class JobQueue:
     def isolate_failure(self, job: Job, changes: dict[str, Any]) -> None:
         """Find the run that ruins workers: try each run alone, and fail one that does so again."""
         left = replace(job, runs=_unfinished(job), deaths=DEATHS_FORGIVEN)
-        if len(left.runs) > 1:
+        if 0 < job.gpu_share < 1 and left.runs:  # a neighbour may be at fault
+            self._shares_gpus &= not found_gpu_taken(changes)
+            self._enqueue([replace(left, gpu_share=1.0)], self._open[job][0])
+        elif len(left.runs) > 1:
             self._enqueue(left.singles(), self._open[job][0])
         else:
             self.record(job, [Update(run.key, changes) for run in left.runs])

@@ -29,6 +29,7 @@ EXPLAIN_WAIT_SECONDS = 300.0
 START_TRIES = 3
 #: Marks a Ray that the sweep started for itself, which no other node can join.
 _OUR_OWN = "bisweep-local"
+_FOLLOW_UV = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -106,11 +107,15 @@ def connected(
     defaults = _TUNE_DEFAULTS | {"TUNE_MAX_PENDING_TRIALS_PG": str(pending)}
     with environment(_QUIET | ({} if options.address else _LOCAL), defaults):
         import ray
+        from ray._private import ray_constants
 
         meanwhile()
         if ray.is_initialized():
             yield {}
             return
+        # Under `uv run`, Ray would send workers the whole current folder. It reads the variable only as it
+        # is imported, which a caller may have done already.
+        ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = ray_constants.env_bool(_FOLLOW_UV, False)
         if not options.address and ray.util.get_node_ip_address() not in ("127.0.0.1", "::1"):
             logger.warning("ray was imported before the sweep, so it listens beyond loopback")
         on_sigterm = signal.getsignal(signal.SIGTERM)

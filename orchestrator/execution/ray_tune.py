@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ray import cloudpickle, tune
+from ray.tune.callback import CallbackList
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
@@ -151,6 +152,14 @@ class _Callback(tune.Callback):
         self._trials.guarded(self._trials.on_error, trial.trial_id, _cause_of_death(trial))
 
 
+class _UsersCallbacks(CallbackList):
+    """Keeps from them the results by which an idle worker only asks whether it is wanted."""
+
+    def on_trial_result(self, **info: Any) -> None:  # type: ignore[override]
+        if not info["result"]["idle"]:
+            super().on_trial_result(**info)
+
+
 def _cause_of_death(trial: Trial) -> str:
     """Ray's own words. `get_error` looks for them in the storage, which they reach only later."""
     path = Path(trial.error_file or "")
@@ -215,7 +224,7 @@ def run_jobs(
             search_alg=_Searcher(trials),
             scheduler=_NewestFirst(),
             num_samples=-1,
-            callbacks=[_Callback(trials), *options.callbacks],
+            callbacks=[_Callback(trials), _UsersCallbacks(list(options.callbacks))],
             stop=_Stopper(trials),
             reuse_actors=True,
             trial_name_creator=lambda trial: (

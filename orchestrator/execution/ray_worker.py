@@ -23,7 +23,6 @@ from bisweep.errors import SweepStopped
 from bisweep.orchestrator.execution.shared_data import SharedData
 from bisweep.orchestrator.model.criterion import retrained_name
 from bisweep.orchestrator.model.run import Update
-from bisweep.orchestrator.training.devices import repeatable
 from bisweep.orchestrator.training.jobs import CudaContextLost, Job, batched, work
 from bisweep.orchestrator.training.provenance import provenance
 from bisweep.orchestrator.training.setup import Setup
@@ -121,7 +120,7 @@ class PackTrainable(tune.Trainable):
                 if "metrics" in update.changes
             }
         # As bytes, which Tune neither flattens nor copies.
-        return self._shown | self._best() | {"message": pickle.dumps(message)}
+        return self._shown | self._best() | {"idle": message is None, "message": pickle.dumps(message)}
 
     def _best(self) -> dict[str, float]:
         """The pack's best criterion, for Tune's callbacks."""
@@ -139,12 +138,11 @@ class PackTrainable(tune.Trainable):
         try:
             setup = self._on_this_node()
             updates = [Update(run.key, {"provenance": self._provenance(setup)}) for run in job.runs]
-            with repeatable(setup.device):
-                for batch, is_last in batched(work(job, setup), setup):
-                    updates += batch
-                    if not is_last:
-                        yield Message(updates)
-                        updates = []
+            for batch, is_last in batched(work(job, setup), setup):
+                updates += batch
+                if not is_last:
+                    yield Message(updates)
+                    updates = []
             yield Message(updates, job_done=True)
         except CudaContextLost as error:
             yield Message(spoiled=error.args[0])

@@ -1,17 +1,20 @@
 """What this process may use of the machine that it runs on."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 import psutil
 import torch
 
+from bisweep.environment import environment
 from bisweep.errors import UsageError
 from bisweep.log import logger
 from bisweep.tasks import Task
+
+Item = TypeVar("Item")
 
 
 def usable_cores() -> int:
@@ -22,9 +25,10 @@ def usable_cores() -> int:
 
 def usable_memory() -> int:
     """The free bytes, within a Slurm job's share. Slurm counts in MiB, and 0 means the whole node's."""
-    per_node, per_core = (int(os.environ.get(f"SLURM_MEM_PER_{unit}") or 0) for unit in ("NODE", "CPU"))
+    units = {"NODE": 1, "CPU": usable_cores(), "GPU": int(os.environ.get("SLURM_GPUS_ON_NODE") or 0)}
+    shares = (int(os.environ.get(f"SLURM_MEM_PER_{unit}") or 0) * count for unit, count in units.items())
     available = int(psutil.virtual_memory().available)
-    return min(available, (per_node or per_core * usable_cores()) * 2**20 or available)
+    return min(available, next(filter(None, shares), 0) * 2**20 or available)
 
 
 def probe_gpu() -> int | str:
@@ -73,24 +77,48 @@ def threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+def repeatably(device: torch.device, train: Callable[[], Iterator[Item]]) -> Iterator[Item]:
+    """The items of `train`, made with deterministic kernels. It starts again if an operation has none.
+
+    Only the strict mode makes attention deterministic, and there such an operation raises an error.
+    """
+    try:
+        with repeatable(device, strict=True):
+            yield from train()
+        return
+    except Exception as error:
+        if device.type != "cuda" or "use_deterministic_algorithms(True)" not in str(error):
+            raise
+    with repeatable(device):
+        yield from train()
+
+
 @contextmanager
-def repeatable(device: torch.device) -> Iterator[None]:
+def repeatable(device: torch.device, strict: bool = False) -> Iterator[None]:
     """Have a GPU add in a fixed order, where torch has such kernels, and convolve in true float32."""
     if device.type != "cuda":
         yield
         return
-    cudnn = torch.backends.cudnn
+    cudnn: Any = torch.backends.cudnn
     deterministic: Any = torch.utils.deterministic
-    benchmark, tf32 = cudnn.benchmark, cudnn.allow_tf32
+    benchmark, precisions = cudnn.benchmark, (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision)
     ordered = torch.are_deterministic_algorithms_enabled()
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
     filled = deterministic.fill_uninitialized_memory
-    cudnn.benchmark = cudnn.allow_tf32 = False
+    cudnn.benchmark = False
+    _set_cudnn_precision("ieee", "ieee")
     deterministic.fill_uninitialized_memory = False  # a launch for each new tensor, which small steps feel
-    torch.use_deterministic_algorithms(True, warn_only=only_warned or not ordered)
+    torch.use_deterministic_algorithms(True, warn_only=not strict and (only_warned or not ordered))
     try:
-        yield
+        with environment({}, defaults={"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}):  # torch 2.9 asks for it
+            yield
     finally:
-        cudnn.benchmark, cudnn.allow_tf32 = benchmark, tf32
-        deterministic.fill_uninitialized_memory = filled
+        cudnn.benchmark, deterministic.fill_uninitialized_memory = benchmark, filled
+        _set_cudnn_precision(*precisions)
         torch.use_deterministic_algorithms(ordered, warn_only=only_warned)
+
+
+def _set_cudnn_precision(conv: str, rnn: str) -> None:
+    cudnn: Any = torch.backends.cudnn
+    cudnn.allow_tf32 = conv == "tf32"  # `cudnn.flags` raises an error if this older flag disagrees
+    cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = conv, rnn

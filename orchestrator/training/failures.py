@@ -43,6 +43,11 @@ def from_last_output(output: str) -> dict[str, Any] | None:
     return failure(reason + _place(re.findall(r'File "(.*)", line (\d+) in (.*)', trace)), trace)
 
 
+def found_gpu_taken(changes: dict[str, Any]) -> bool:
+    """Whether a process could not even open the GPU: it is in exclusive mode, or others have filled it."""
+    return bool(re.search("CUDA error: .*(busy or unavailable|out of memory)", changes["error"]))
+
+
 def _place(innermost_first: list[tuple[str, Any, str]]) -> str:
     """The last line of the user's own code, as a clause."""
     own = (place for place in innermost_first if is_users_file(place[0]) and place[2] != "<module>")

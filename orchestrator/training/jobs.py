@@ -11,7 +11,7 @@ import torch
 from bisweep.errors import SweepStopped
 from bisweep.orchestrator.model.budget import RUNGS
 from bisweep.orchestrator.model.run import Run, Update
-from bisweep.orchestrator.training.devices import has_lost_context
+from bisweep.orchestrator.training.devices import has_lost_context, repeatably
 from bisweep.orchestrator.training.failures import RUN_ERRORS, from_exception
 from bisweep.orchestrator.training.loop import Training
 from bisweep.orchestrator.training.references import is_reference, train_reference
@@ -64,8 +64,12 @@ def work(job: Job, setup: Setup) -> Iterator[list[Update]]:
     ended: set[str] = set()
     method = job.runs[0].method
     watchdog = Watchdog(setup.stall_seconds, suspicious=method in setup.stalled, crash_log=setup.crash_log)
+
+    def unended() -> Job:
+        return replace(job, runs=[run for run in job.runs if run.key not in ended])
+
     try:
-        for news in watchdog.guard(_train(job, setup, watchdog)):
+        for news in watchdog.guard(repeatably(setup.device, lambda: _train(unended(), setup, watchdog))):
             ended |= {update.key for update in news if update.at_rung or "status" in update.changes}
             yield news
         return
@@ -79,8 +83,7 @@ def work(job: Job, setup: Setup) -> Iterator[list[Update]]:
     torch.cuda.empty_cache()
     if has_stalled:
         setup.stalled.add(method)
-    left = replace(job, runs=[run for run in job.runs if run.key not in ended])
-    if len(left.runs) > 1:
+    if len((left := unended()).runs) > 1:
         for part in left.singles() if has_stalled else left.halves():  # each stall costs a long wait
             yield from work(part, setup)
     else:

@@ -2,14 +2,16 @@
 
 import json
 import math
-from contextlib import closing
+import os
+from contextlib import closing, nullcontext
 from types import SimpleNamespace
 
 import pytest
 import ray
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 
-from bisweep.errors import UsageError
+from bisweep.errors import ObjectiveError, UsageError
 from bisweep.orchestrator import Results
 from bisweep.orchestrator.execution import ray_cluster as clusters
 from bisweep.orchestrator.execution.queue import JobQueue
@@ -97,18 +99,51 @@ def test_the_users_share_is_kept_and_packs_fit_it(placed):
     assert max(len(job.runs) for job in jobs) < 5
 
 
-def test_a_run_that_lacks_memory_on_a_shared_gpu_gets_a_whole_one_before_it_fails(tmp_path):
+@pytest.fixture
+def on_one_gpu(tmp_path):
+    """A queue of two small packs, of two runs each."""
     task = TASKS["toy-minimax"]()
+    methods = [task.configure("bome", {"inner_steps": n, "eta": eta}) for n in (1, 2) for eta in (0.1, 0.2)]
     with closing(Ledger(tmp_path)) as ledger:
-        (run,) = ledger.add([Run("search", "bome", "bome", task.configure("bome").values(), 0)])
-        packer = Packer(task, task.methods(), Budget(1), Placement("cuda", 1, GIB))
-        queue, shares = JobQueue(iter([[iter([Job([run])])]]), ledger, None, Criterion(task.criterion)), []
-        queue.start(packer)
-        while job := queue.take():
-            shares.append(queue.gpu_share(job))
-            queue.record(job, [Update(run.key, from_exception(torch.OutOfMemoryError("CUDA out of memory")))])
-            queue.complete(job)
-    assert shares == [0.25, 1] and run.status == "failed" and queue.finished
+        runs = ledger.add([Run("search", "bome", "bome", method.values(), 0) for method in methods])
+        queue = JobQueue(iter([[iter([Job(runs)])]]), ledger, None, Criterion(task.criterion))
+        queue.start(Packer(task, task.methods(), Budget(1), Placement("cuda", 1, GIB)))
+        yield queue
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory"),
+        torch.AcceleratorError("CUDA error: out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        ObjectiveError("`inner` raised RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR"),
+    ],
+)
+def test_a_run_that_lacks_memory_on_a_shared_gpu_gets_a_whole_one_before_it_fails(on_one_gpu, error):
+    queue, shares, runs = on_one_gpu, [], []
+    while job := queue.take():
+        shares.append(queue.gpu_share(job))
+        runs += job.runs
+        queue.record(job, [Update(run.key, from_exception(error)) for run in job.runs])
+        queue.complete(job)
+    assert shares == [0.25] * 2 + [1] * 4 and {run.status for run in runs} == {"failed"} and queue.finished
+
+
+@pytest.mark.parametrize(
+    ("cause", "others_share"),
+    [
+        ("CUDA-capable device(s) is/are busy or unavailable", 1),
+        ("out of memory", 1),
+        ("device-side assert triggered", 0.25),
+    ],
+)
+def test_a_gpu_that_a_second_process_cannot_open_is_shared_no_more(on_one_gpu, cause, others_share):
+    queue, first = on_one_gpu, on_one_gpu.take()
+    queue.isolate_failure(first, from_exception(torch.AcceleratorError(f"CUDA error: {cause}")))
+    other, again = queue.take(), queue.take()
+    assert again.runs == first.runs and {run.status for run in again.runs} == {"unfinished"}
+    assert (queue.gpu_share(again), queue.gpu_share(other)) == (1, others_share)
 
 
 def test_the_probe_launches_a_kernel_and_counts_free_memory(monkeypatch):
@@ -131,6 +166,52 @@ def test_a_gpu_adds_in_a_fixed_order_and_the_callers_flags_come_back():
     with machine.repeatable(CUDA):
         assert flags() == (True, False) and torch.is_deterministic_algorithms_warn_only_enabled()
     assert flags() == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "precision"),
+    [(torch.backends, "tf32"), (torch.backends.cudnn.conv, "ieee")],
+    ids=["all", "conv"],
+)
+def test_tf32_stays_off_in_cudnn_under_torchs_newer_flags(request, flags, precision):
+    def precisions():
+        return torch.backends.cudnn.conv.fp32_precision, torch.backends.cudnn.rnn.fp32_precision
+
+    request.addfinalizer(lambda: setattr(torch.backends.cudnn, "allow_tf32", True))
+    request.addfinalizer(lambda: setattr(flags, "fp32_precision", "none"))
+    flags.fp32_precision = precision
+    before = precisions()
+    with machine.repeatable(CUDA):
+        assert precisions() == ("ieee", "ieee")
+        flags.fp32_precision = precision  # as a task's `modules` may
+        assert precisions() == ("ieee", "ieee")
+        with torch.backends.cudnn.flags(enabled=False):  # it reads the older flag
+            pass
+    assert precisions() == before
+
+
+@pytest.mark.parametrize(("has_kernel", "modes"), [(True, [False]), (False, [False, True])])
+def test_torch_only_warns_once_an_operation_has_shown_to_have_no_deterministic_kernel(has_kernel, modes):
+    def train():
+        assert torch.are_deterministic_algorithms_enabled() and os.environ["CUBLAS_WORKSPACE_CONFIG"]
+        yield torch.is_deterministic_algorithms_warn_only_enabled()
+        if not has_kernel:  # on a CPU too
+            torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+
+    with nullcontext() if has_kernel else pytest.warns(UserWarning, match="deterministic"):
+        assert list(machine.repeatably(CUDA, train)) == modes
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_attention_over_a_long_context_repeats_on_a_gpu(cuda):
+    def gradients():
+        inputs = torch.randn(3, 1, 2, 4096, 64, generator=torch.Generator().manual_seed(0))
+        inputs = inputs.to(cuda).requires_grad_()
+        for _ in range(5):
+            yield from torch.autograd.grad(scaled_dot_product_attention(*inputs).square().sum(), inputs)
+
+    first, *others = machine.repeatably(cuda, gradients)
+    assert all(map(first.equal, others))
 
 
 def test_a_long_wait_for_a_gpu_is_explained(shared_ray, monkeypatch, capsys):

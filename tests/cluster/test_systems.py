@@ -12,6 +12,8 @@ import psutil
 import pytest
 import ray
 from packaging.requirements import Requirement
+from ray._private import ray_constants, worker
+from ray._private.runtime_env import uv_runtime_env_hook
 
 from bisweep.errors import SweepStopped
 from bisweep.orchestrator.codehash.reach import is_users_file
@@ -31,7 +33,7 @@ def big_node(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(128)), raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=512 * GIB))
     monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda cores: cores)
-    for name in ("SLURM_CPUS_ON_NODE", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"):
+    for name in ("SLURM_CPUS_ON_NODE", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"):
         monkeypatch.delenv(name, raising=False)
     return monkeypatch
 
@@ -42,6 +44,7 @@ def big_node(monkeypatch):
         ({}, 128, 512),
         ({"CPUS_ON_NODE": "8", "MEM_PER_CPU": "2048"}, 8, 16),
         ({"CPUS_ON_NODE": "8", "MEM_PER_NODE": "4096"}, 8, 4),
+        ({"CPUS_ON_NODE": "8", "MEM_PER_GPU": "3072", "GPUS_ON_NODE": "2"}, 8, 6),
         ({"CPUS_ON_NODE": "8", "MEM_PER_NODE": "0"}, 8, 512),
     ],
 )
@@ -75,6 +78,25 @@ def test_a_ray_that_is_too_slow_to_start_gets_further_tries(monkeypatch):
     with pytest.raises(SweepStopped, match="Ray did not start"), cluster.connected(Options()):
         pass
     assert len(tries) == 3
+
+
+@pytest.mark.parametrize(("given", "is_sent"), [("", False), ("1", True)])
+def test_uv_run_does_not_send_the_current_folder_unless_asked(monkeypatch, tmp_path, given, is_sent):
+    def stop(**asked):
+        raise RuntimeError(worker._maybe_modify_runtime_env(asked["runtime_env"], False))
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", given)
+    if not given:
+        monkeypatch.delenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV")
+    monkeypatch.setattr(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)  # as its import leaves it
+    monkeypatch.setattr(uv_runtime_env_hook, "_get_uv_run_cmdline", lambda: ["uv", "run", "bisweep"])
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(ray, "shutdown", lambda: None)
+    monkeypatch.setattr(ray, "init", stop)
+    with pytest.raises(SweepStopped, match="setup_hook") as stopped, cluster.connected(Options()):
+        pass
+    assert ("working_dir" in str(stopped.value)) == is_sent
 
 
 def test_a_package_that_module_load_puts_on_the_path_is_not_the_users_code(tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import pickle
+from io import StringIO
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -6,8 +7,8 @@ import pytest
 from ray.tune.experiment import Trial
 
 from bisweep.orchestrator.execution import ray_tune
-from bisweep.orchestrator.execution.ray_tune import _NewestFirst, _Stopper, _Trials
-from bisweep.orchestrator.execution.ray_worker import Message
+from bisweep.orchestrator.execution.ray_tune import _NewestFirst, _Stopper, _Trials, _UsersCallbacks
+from bisweep.orchestrator.execution.ray_worker import Message, PackTrainable
 
 JOB = SimpleNamespace(runs=[SimpleNamespace(method="bome", role="search")], until=1.0)
 
@@ -41,6 +42,16 @@ def test_a_new_job_frees_one_idle_worker_and_another_only_if_that_did_not_suit(m
     assert [stops(trials, name) for name in "bcd"] == [True, False, False]
     monkeypatch.setattr(ray_tune, "HANDOVER_SECONDS", 0)
     assert stops(trials, "c")
+
+
+def test_a_users_callback_hears_nothing_of_a_worker_that_idles():
+    worker = SimpleNamespace(
+        _messages=iter([Message()]), _output=StringIO(), _metrics={}, _shown={}, _best=dict
+    )
+    callback = Mock()
+    for _ in range(3):
+        _UsersCallbacks([callback]).on_trial_result(result=PackTrainable.step(worker))
+    callback.on_trial_result.assert_called_once()
 
 
 def test_a_free_worker_leaves_older_trials_to_the_processes_that_are_starting():

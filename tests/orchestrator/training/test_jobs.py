@@ -11,6 +11,8 @@ from bisweep.methods import METHODS
 from bisweep.orchestrator.model.budget import Budget
 from bisweep.orchestrator.model.run import Run
 from bisweep.orchestrator.store.checkpoints import Checkpoints, open_storage
+from bisweep.orchestrator.training import jobs
+from bisweep.orchestrator.training.devices import repeatably
 from bisweep.orchestrator.training.jobs import Job, work
 from bisweep.orchestrator.training.packing import Packer, Placement
 from bisweep.orchestrator.training.setup import Setup
@@ -73,6 +75,22 @@ def test_a_pack_that_runs_out_of_memory_is_split_and_retried(setup):
     assert [run.status for run in split] == ["finished"] * 7
     for found, expected in zip(split, finish(runs, replace(setup, checkpoints=None)), strict=True):
         assert found.metrics == pytest.approx(expected.metrics, rel=1e-3, abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*deterministic")
+def test_a_pack_goes_on_whole_if_an_operation_has_no_deterministic_kernel(setup, monkeypatch):
+    @dataclass(frozen=True)
+    class Unordered(METHODS["bome"]):
+        def step(self, problem, state):
+            if state.step == 5:
+                torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+            taken.append((len(state.v), torch.is_deterministic_algorithms_warn_only_enabled()))
+            return super().step(problem, state)
+
+    taken = []
+    monkeypatch.setattr(jobs, "repeatably", lambda _, train: repeatably(torch.device("cuda"), train))
+    assert {run.status for run in finish(runs_of("bome"), setup, {"bome": Unordered})} == {"finished"}
+    assert taken == [(4, False)] * 5 + [(4, True)] * 7
 
 
 def test_a_row_that_raises_fails_alone_with_its_error(setup):
