@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from itertools import islice
 
-from bisweep.errors import UsageError
+from bisweep.errors import NeedsGpu, UsageError
 from bisweep.log import logger, note
 from bisweep.methods.core.support import check_optimizers
 from bisweep.orchestrator.codehash.probe import returns_from_its_steps
@@ -36,7 +36,12 @@ def drop_unsupported_methods(plan: Plan, allowed: bool) -> tuple[Plan, list[str]
             check_step_cost(plan.task, plan.budget, space.defaults, {**space.defaults.values(), **point})
     for text in plan.notes:
         note(text)
-    found = try_out(plan.task, plan.examples())
+    try:
+        found = try_out(plan.task, plan.examples())
+    except NeedsGpu as error:
+        if not plan.options.address or plan.options.device == "cpu":
+            raise
+        return plan, [f"this node has no GPU, so the task's derivatives have not been checked: {error}"]
     remaining = plan.without(found.refused)
     if found.refused and not (allowed and remaining.spaces):
         by_reason: dict[str, list[str]] = {}

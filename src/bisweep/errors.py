@@ -25,5 +25,9 @@ class ObjectiveError(UsageError):
     """A user's f, g or projection misbehaved."""
 
 
+class NeedsGpu(ObjectiveError):
+    """A user's code failed with words that ask for CUDA."""
+
+
 class SweepStopped(RuntimeError):
     """The sweep cannot go on for now, through no fault of a trial. The same command resumes it."""

@@ -101,7 +101,7 @@ class Differences:
     def _direction(self, name: str) -> Tensor:
         like = self._at[name]
         along = torch.randn(like.shape, generator=self._generator).to(like) * like.square().mean().sqrt()
-        return along.masked_fill(self._fixed[name], 0) if self._fixed else along
+        return along.masked_fill(self._fixed[name].to(like.device), 0) if self._fixed else along
 
     def _nudged(self, start: Tensor) -> Tensor:
         """A start often lies on a kink, or has a zero layer that hides the rest. This stays within [0, 1]."""

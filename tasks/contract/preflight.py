@@ -11,13 +11,15 @@ import psutil
 import torch
 from torch import Tensor
 
+from bisweep.errors import NeedsGpu
 from bisweep.methods import Objective, ObjectiveError, Settings, UsageError
 from bisweep.methods.core.support import kink_refusal
-from bisweep.tasks.base import Pack, Preflight, Task, try_out
+from bisweep.tasks.base import CPU, Pack, Preflight, Task, try_out
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.call_trace import curved_roles, trace_calls
 from bisweep.tasks.contract.derivatives import Differences, Mismatch
 from bisweep.tasks.contract.subjects import ModuleSubject, Subject
+from bisweep.tasks.modules.cache import forget
 from bisweep.tasks.modules.calls import cloned
 from bisweep.tasks.modules.learner import ModuleLearner
 
@@ -33,11 +35,24 @@ _IF_MEANT = (
 
 @try_out.register(Task)
 def _try_out(task: Task, methods: Mapping[str, Settings]) -> Preflight:
+    # The CPU comes first, since a process that has used a GPU holds some of its memory for good.
+    try:
+        return _try_out_on(CPU, task, methods)
+    except NeedsGpu:
+        if not torch.cuda.is_available():
+            raise
+    found = _try_out_on(torch.device("cuda"), task, methods)
+    forget()
+    torch.cuda.empty_cache()
+    return found
+
+
+def _try_out_on(device: torch.device, task: Task, methods: Mapping[str, Settings]) -> Preflight:
     findings = _Findings()
     with findings.warning_of("the task could not be tried out before the sweep"):
         # BOME asks nothing of a problem's size, whereas another method's own limit could stop the checks.
         settings = task.configure("bome") if "bome" in task.methods() else next(iter(methods.values()))
-        learner = task.learner(Pack([settings]))
+        learner = task.learner(Pack([settings], device=device))
         if isinstance(learner, ModuleLearner):
             findings.check(ModuleSubject(task, learner), methods)
         elif isinstance(learner, BilevelLearner):

@@ -1,6 +1,8 @@
 """How a user's code is called: under a seed, on batches of any shape, and with errors that name it."""
 
 import random
+import re
+import traceback
 import zlib
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
@@ -12,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bisweep.errors import ObjectiveError, SweepStopped, UsageError
+from bisweep.errors import NeedsGpu, ObjectiveError, SweepStopped, UsageError
 from bisweep.tasks.base import CPU
 
 
@@ -50,7 +52,9 @@ def blaming(label: str, does: str = "raised") -> Iterator[None]:
     except (UsageError, SweepStopped, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        raise ObjectiveError(f"{label} {does} {type(error).__name__}: {error}") from error
+        words = str(error) or traceback.extract_tb(error.__traceback__)[-1].line or ""  # `assert x.is_cuda`
+        kind = NeedsGpu if re.search(r"(?i)cuda|\bgpu|triton|'CPU' backend", words) else ObjectiveError
+        raise kind(f"{label} {does} {type(error).__name__}: {error}") from error
 
 
 def scalar(label: str, value: Any) -> Tensor:

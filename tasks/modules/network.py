@@ -5,6 +5,7 @@ It is trained as the `ModuleTask` that `AsModules` restates it as.
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
+from bisweep.errors import NeedsGpu
 from bisweep.methods import ObjectiveError, Settings, UsageError
 from bisweep.methods.bome import Bome
 from bisweep.methods.core.functions import UserFunction, lift_projection
@@ -75,10 +77,11 @@ class NetworkTask(Task):
         forget()
         whole_split.cache_clear()
         # A mistake in the network or a loss should show now, once, and not in every trial.
-        learner = self.learner(Pack([Bome()]))
-        for objective in (learner.problem.outer, learner.problem.inner):
-            batch = objective.sample(_PROBE_ROWS, learner.state.generator())
-            _ = batch.at(learner.state.v, learner.state.theta).grad_theta
+        with suppress(NeedsGpu):
+            learner = self.learner(Pack([Bome()]))
+            for objective in (learner.problem.outer, learner.problem.inner):
+                batch = objective.sample(_PROBE_ROWS, learner.state.generator())
+                _ = batch.at(learner.state.v, learner.state.theta).grad_theta
         return checksum(*(part for name in SEARCHED for part in whole_split(self, name, 0, CPU)))
 
     def inputs(self, test: bool) -> Inputs:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from bisweep.errors import ObjectiveError
+from bisweep.errors import NeedsGpu, ObjectiveError
 from bisweep.methods import Settings, Sizes, StochasticMethod, footprint_of
 from bisweep.tasks.base import CPU, Inputs, Pack, Predictor, Preflight, Scores, try_out
 from bisweep.tasks.call_trace import curved_roles
@@ -92,11 +92,15 @@ class ModuleTask(Members):
 
     def pack_size(self, method: Settings, device_type: str) -> int:
         # A large network keeps a device busy alone, so packing it would only cost memory.
-        return max(1, min(LARGEST_PACK, PACK_BYTES // _bytes_of_one(self, method)))
+        with suppress(NeedsGpu):
+            return max(1, min(LARGEST_PACK, PACK_BYTES // _bytes_of_one(self, method)))
+        return 1
 
     def memory(self, method: Settings, rows: int) -> int:
-        frozen = module_cache(self, 0, CPU).networks.frozen()
-        return sum(x.numel() * x.element_size() for x in frozen) + rows * _bytes_of_one(self, method)
+        with suppress(NeedsGpu):
+            frozen = module_cache(self, 0, CPU).networks.frozen()
+            return sum(x.numel() * x.element_size() for x in frozen) + rows * _bytes_of_one(self, method)
+        return 0
 
 
 def _scores(task: ModuleTask, learner: ModuleLearner, split: str) -> Scores:
