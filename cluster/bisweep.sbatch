@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
 # Runs a sweep or a comparison within a Slurm allocation of one node or several. See docs/slurm.md.
 #
-#   sbatch [--nodes=N] [--gpus-per-node=N] cluster/bisweep.sbatch compare cleaning-mnist --out mnist
+#   sbatch --cpus-per-task=8 --mem=16G [--nodes=N] cluster/bisweep.sbatch compare cleaning-mnist --out mnist
 #
+# Cores and memory have no line here, since sbatch would refuse any other way of asking for them.
 #SBATCH --job-name=bisweep
 #SBATCH --ntasks-per-node=1
-#SBATCH --cpus-per-task=8
-#SBATCH --mem-per-cpu=2G
 #SBATCH --time=4:00:00
 #SBATCH --signal=B:USR1@120
 #SBATCH --requeue
@@ -27,41 +26,53 @@ export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES-}
 # Ray's sockets need a short path on a local disk, which a scratch $TMPDIR often is not.
 export RAY_TMPDIR=${RAY_TMPDIR:-/tmp/bisweep-$SLURM_JOB_ID}
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=none://none
+# Without internet, Hugging Face would wait minutes for its hub before it loads a model that it has.
+export HF_HUB_OFFLINE=${HF_HUB_OFFLINE-1}
+[[ ${SLURM_CPUS_ON_NODE-} != 1 || ${SLURM_CPUS_PER_TASK-} ]] ||
+    echo "bisweep.sbatch: this job has one core on each node; --cpus-per-task asks for more" >&2
 cluster=()
 
 free_port() { python3 -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])'; }
 
+is_running() { kill -0 "$@" 2>/dev/null; }
+
+# Becomes a Ray node, with what Slurm has allotted on this one. That may differ between nodes.
+ray_node() {
+    local cores=${SLURM_CPUS_ON_NODE:-${SLURM_CPUS_PER_TASK:-1}}
+    local mebibytes=$((${SLURM_MEM_PER_CPU:-0} * cores + ${SLURM_MEM_PER_GPU:-0} * ${SLURM_GPUS_ON_NODE:-0}))
+    mebibytes=${SLURM_MEM_PER_NODE:-$mebibytes}
+    ((mebibytes == 0)) || set -- "$@" --memory=$((mebibytes * 2 ** 20))
+    # Other jobs may share a node, so no port is fixed.
+    exec ray start "$@" --block --num-cpus="$cores" --object-store-memory=$((2 ** 28)) \
+        --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0
+}
+
 start_ray_on_every_node() {
-    local cores=$SLURM_CPUS_PER_TASK port address
-    local mebibytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cores))}
-    # Other jobs may share a node, so no port is fixed, and none serves a caller without this job's token.
-    local node=(--block --num-cpus="$cores" --object-store-memory=$((2 ** 28))
-        --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
-    ((mebibytes == 0)) || node+=(--memory=$((mebibytes * 2 ** 20)))
+    local port address others=$((SLURM_JOB_NUM_NODES - 1))
     RAY_AUTH_TOKEN=$(python3 -c 'import secrets; print(secrets.token_hex(32))')
     export RAY_AUTH_MODE=token RAY_AUTH_TOKEN
     port=$(free_port)
     address=$(python3 -c 'import ray; print(ray.util.get_node_ip_address())'):$port
+    local head=(--head --port="$port" --include-dashboard=false)
+    # With grpc, Ray also serves its client, on a fixed port by default. Without, it refuses the flag.
+    if python3 -c 'import grpc' 2>/dev/null; then head+=(--ray-client-server-port="$(free_port)"); fi
 
     # Not `ray stop`, which would also end the Ray of the user's other jobs.
     trap 'kill $(jobs -pr) 2>/dev/null || true; wait' EXIT
     mkdir -p "$RAY_TMPDIR"
     # The proxy fails Ray's questions to cloud metadata addresses.
-    all_proxy=none://none no_proxy=localhost,127.0.0.1,${address%:*} \
-        ray start --head --port="$port" --include-dashboard=false --ray-client-server-port="$(free_port)" \
-        "${node[@]}" &>"$RAY_TMPDIR/head.log" &
+    all_proxy=none://none no_proxy=localhost,127.0.0.1,${address%:*} ray_node "${head[@]}" &>"$RAY_TMPDIR/head.log" &
     wait_for_nodes "$address" 1
-    local others=$((SLURM_JOB_NUM_NODES - 1))
-    srun --nodes="$others" --ntasks="$others" --cpus-per-task="$cores" --exclude="$SLURMD_NODENAME" \
-        --no-kill --kill-on-bad-exit=0 ray start --address="$address" "${node[@]}" &>"$RAY_TMPDIR/others.log" &
+    srun --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" --no-kill --kill-on-bad-exit=0 \
+        bash -c "$(declare -f ray_node); ray_node --address=$address" &>"$RAY_TMPDIR/others.log" &
     wait_for_nodes "$address" "$SLURM_JOB_NUM_NODES"
     cluster=(--address "$address")
 }
 
 # Packs are cut for the nodes that are there when the sweep starts.
 wait_for_nodes() {
-    local logs=$RAY_TMPDIR
-    timeout 600 python3 - "$@" &>"$logs/wait.log" <<'END' || fail "Ray did not start on $2 nodes: $(tail "$logs"/*.log)"
+    local starter=$!
+    timeout 600 python3 - "$@" &>"$RAY_TMPDIR/wait.log" <<'END' &
 import logging, sys, time
 import ray
 
@@ -74,17 +85,24 @@ while not ray.is_initialized():
 while sum(node["Alive"] for node in ray.nodes()) < int(sys.argv[2]):
     time.sleep(1)
 END
+    while is_running $! && is_running "$starter"; do sleep 0.2; done
+    { is_running "$starter" && wait $!; } || fail "Ray did not start on $2 nodes: $(tail "$RAY_TMPDIR"/*.log)"
 }
 
 out_of_time=
-trap 'out_of_time=1; [[ -z ${driver-} ]] || kill -TERM "$driver"' USR1
+trap 'out_of_time=1' USR1
 
 ((SLURM_JOB_NUM_NODES == 1)) || start_ray_on_every_node
 [[ -z $out_of_time ]] || fail "the time limit came before the sweep could start; raise --time"
 bisweep "$@" "${cluster[@]}" &
 driver=$!
-# A signal cuts `wait` short.
-until wait "$driver" && status=0 || status=$?; ! kill -0 "$driver" 2>/dev/null; do :; done
+while is_running "$driver" && [[ -z $out_of_time ]]; do sleep 0.2; done
+if kill -TERM "$driver" 2>/dev/null; then
+    # It gets half of the notice, since Slurm does not requeue a job that has timed out. Nothing saved is lost.
+    for _ in {1..300}; do is_running "$driver" && sleep 0.2; done
+    kill -KILL "$driver" 2>/dev/null || true
+fi
+wait "$driver" && status=0 || status=$?
 
 if [[ $out_of_time && $status != 0 ]]; then
     ((${SLURM_RESTART_COUNT:-0} < ${BISWEEP_MOST_REQUEUES:-20})) ||

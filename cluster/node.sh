@@ -36,11 +36,9 @@ install() {
     local constraints=()
     [[ ${1-} == --pinned ]] && constraints=(--constraint "$pins")
     if ! [[ ${1-} == --pinned ]] || ! cmp -s "$pins" "$venv/pins.txt"; then
-        "$venv/bin/pip" install --quiet "${constraints[@]}" --editable "${checkout}[cluster]"
+        "$venv/bin/pip" install --quiet "${constraints[@]}" --editable "${checkout}[cluster,huggingface]"
         "$venv/bin/pip" list --format=freeze --exclude-editable --exclude bisweep >"$venv/pins.txt"
     fi
-    # Workers start in the home folder, where Python would take the checkout itself for the package.
-    echo "$checkout/src" >"$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/bisweep.pth"
     [[ ${1-} == --pinned ]] || cp "$venv/pins.txt" "$pins"
     ln -sf "$venv/bin/ray" "$venv/bin/bisweep" "$state/bin/"
     ln -sf "$script" "$state/bin/bisweep-node"

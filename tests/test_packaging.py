@@ -1,17 +1,24 @@
-"""bisweep as users install it: from a wheel, from an sdist and from a git URL."""
+"""bisweep as users install it: from a clone, a wheel, an sdist and a git URL, and editable."""
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tarfile
+import venv
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from bisweep.orchestrator import Results
+
+from .cluster.packages import PROJECT, link_dependencies
 
 CHECKOUT = Path(__file__).parents[1]
 PACKAGES = ("labels", "methods", "orchestrator", "search_spaces", "tasks")
@@ -28,10 +35,10 @@ def call(*command, **keywords):
 @pytest.fixture
 def source(tmp_path):
     """A copy, since building leaves files behind."""
-    copy = tmp_path / "source"
+    copy = tmp_path / "bisweep"
     for folder in (*PACKAGES, "src"):
         shutil.copytree(CHECKOUT / folder, copy / folder, symlinks=True, ignore=LITTER)
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(CHECKOUT / name, copy)
     return copy
 
@@ -88,6 +95,47 @@ def test_the_installed_command_runs_outside_the_checkout(source, tmp_path):
     assert call(sys.executable, "-c", where, **there).startswith(str(tmp_path / "site"))
     trial = call(tmp_path / "site/bin/bisweep", "run", "toy-minimax", "bome", "--steps", 3, "--json", **there)
     assert json.loads(trial)["status"] == "finished"
+
+
+def environment_of(requirements, folder):
+    """Makes a virtual environment with these alone. Returns its Python, its pip, and how to run there."""
+    venv.create(folder, symlinks=True)
+    link_dependencies([*requirements, "setuptools"], next(folder.glob("lib/*/site-packages")))
+    python = folder / "bin/python"
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return python, (sys.executable, "-m", "pip", "--python", python), {"env": variables}
+
+
+@pytest.mark.parametrize("form", [as_it_is, without_links])
+def test_an_editable_install_is_found_beside_a_folder_named_bisweep(source, tmp_path, form):
+    python, pip, there = environment_of([], tmp_path / "venv")
+    call(*pip, "install", *OFFLINE, "--editable", form(source), **there)
+    where = "import importlib.util as u; print(*(u.find_spec(f'bisweep.{p}').origin for p in %r), sep='\\n')"
+    for folder in (source.parent, source):
+        found = call(python, "-c", where % [*PACKAGES], cwd=folder, **there).splitlines()
+        assert [Path(path).resolve() for path in found] == [
+            source / name / "__init__.py" for name in PACKAGES
+        ]
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_need_only_what_is_declared(source, tmp_path):
+    _, pip, there = environment_of(["bisweep"], source / ".venv")
+    call(*pip, "install", "--no-build-isolation", "--no-index", ".", cwd=source, **there)
+    readme = (source / "README.md").read_text(encoding="utf-8").replace("\\\n", "")
+    command = shlex.split(re.search(r"\.venv/bin/bisweep compare .*", readme)[0])
+    smaller = ["--cost", 20, "--trials", 2, "--searches", 2, "--seeds", 1, "--workers", 1, "--json"]
+    result = json.loads(call(*command, *smaller, cwd=source, **there))
+    assert len(result["ranking"]) > 1 and Path(result["report"]).is_file()
+    winners = [winner for task in result["tasks"].values() for winner in task["winners"].values()]
+    assert all(winner["seeds"][0]["model"] for winner in winners)
+
+
+@pytest.mark.parametrize("name", ["cloudpickle", "ray", "torch"])
+def test_a_library_whose_private_parts_are_used_is_held_to_the_tested_minor_version(name):
+    (bounds,) = (need.specifier for need in map(Requirement, PROJECT["dependencies"]) if need.name == name)
+    major, minor = map(int, version(name).split(".")[:2])
+    assert f"{major}.{minor}.99" in bounds and f"{major}.{minor + 99}" not in bounds
 
 
 def run_the_readmes_sweep(requirement, tmp_path):

@@ -1,13 +1,13 @@
-# Process 1 of a pretend machine, in namespaces of its own. Arguments: name, home, shared, python, packages.
+# Process 1 of a pretend machine, in namespaces of its own. Arguments: name, home, shared, python, installed.
 set -eu
 [ $$ = 1 ]
 hostname "$1"
 mount -t tmpfs -o mode=755 tmpfs /run
-mkdir /run/sshd /run/home /run/shared /run/python /run/packages /run/bin
+mkdir /run/sshd /run/home /run/shared /run/python /run/installed /run/bin
 mount --bind "$2" /run/home
 mount --bind "$3" /run/shared
 mount --bind -o ro "$4" /run/python
-mount --bind -o ro "$5" /run/packages
+mount --bind -o ro "$5" /run/installed
 mount -t tmpfs tmpfs /tmp
 mount -t tmpfs tmpfs /dev/shm
 

@@ -14,7 +14,7 @@ pytest.register_assert_rewrite(f"{__package__}.sweeps")
 from .machines import Network  # noqa: E402
 from .processes import namespaces  # noqa: E402
 from .servers import NO_CALLS_HOME, RayCluster, Server, postgres  # noqa: E402
-from .sweeps import TPE_WITH_PRUNING, Sweep  # noqa: E402
+from .sweeps import COMPARISON, TPE_WITH_PRUNING, Sweep  # noqa: E402
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -55,6 +55,18 @@ def undisturbed(tmp_path_factory):
         sweep.finish()
     finally:
         sweep.driver.destroy()
+    return sweep
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """The comparison that others disturb, trained in one process."""
+    sweep = Sweep(tmp_path_factory.mktemp("unbroken"), *COMPARISON, "--executor", "local", command="compare")
+    try:
+        printed = sweep.start().finish()
+    finally:
+        sweep.driver.destroy()
+    assert [entry["searches"] for entry in printed["ranking"]] == [3, 3]
     return sweep
 
 

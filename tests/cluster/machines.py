@@ -14,6 +14,7 @@ import sysconfig
 import time
 from pathlib import Path
 
+from .packages import link_dependencies
 from .processes import PATIENCE_SECONDS, Process
 from .servers import NO_CALLS_HOME
 
@@ -25,7 +26,7 @@ SWITCH = "172.31.255.1"
 ENVIRONMENT = NO_CALLS_HOME | {
     "PATH": "/run/bin:/run/python/bin:/usr/bin:/bin",
     "LD_LIBRARY_PATH": "/run/python/lib",
-    "PYTHONPATH": "/run/packages",
+    "PYTHONPATH": "/run/shared/packages",
     "LANG": "C.UTF-8",
     "PIP_CONFIG_FILE": "/dev/null",
     "PIP_NO_INDEX": "1",
@@ -90,6 +91,10 @@ class Network:
         self.switch = Process(["unshare", "--net", "sh", "-c", script], folder / "switch.log")
         self.switch.until(lambda: "ready" in self.switch.log.read_text())
 
+    def offer(self, requirement):
+        """Let the machines find what pip would install for this requirement, and no other package."""
+        link_dependencies([requirement, "setuptools"], self.shared / "packages", Path("/run/installed"))
+
     def laptop(self):
         """With a checkout of the project, as it stands, in ~/bisweep."""
         laptop = Machine(self, "laptop", "172.31.255.2")
@@ -103,6 +108,7 @@ class Network:
             "cluster.yaml",
             "cluster-lab.yaml",
             "pyproject.toml",
+            "setup.py",
         ):
             shutil.copy(PROJECT / name, checkout)
         shutil.copytree(

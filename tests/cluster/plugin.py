@@ -106,6 +106,12 @@ class TracedLate(TracedToy):
 class TracedDigits(Traced, CleaningDigits):
     """cleaning-digits, traced: a task with data and models."""
 
+    def pack_size(self, method, device_type):
+        return 16
+
+    def gains_from_gpu(self):
+        return bool(os.environ.get("PRETEND_GPUS"))
+
 
 @TASKS.register("traced-mnist")
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 import json
 import math
 import os
+import shlex
+import shutil
 import sys
 from collections import defaultdict
 from itertools import pairwise
@@ -17,6 +19,10 @@ from .processes import PATIENCE_SECONDS, Process
 
 HERE = Path(__file__).parent
 TPE_WITH_PRUNING = ["traced-toy", "--space", HERE / "space.toml", "--trials", 20, "--prune"]
+TASK = "traced-digits"
+#: Repeated searches with pruning, retraining and every control.
+COMPARISON = [TASK, "--methods", "noisy,itd", "--searches", 3, "--trials", 6, "--steps", 10, "--prune"]
+COMPARISON += ["--seeds", 1, "--checkpoint-seconds", 0]
 
 
 class Sweep:
@@ -100,6 +106,32 @@ def grid(**settings):
     chosen = {"outer_lr": 0.1, "theta_lr": 0.01} | settings
     flags = [f"--set={name}={values}" for name, values in chosen.items()]
     return ["traced-toy", "--space", HERE / "space.toml", "--seeds", 0, *flags]
+
+
+def shared_comparison(network):
+    """A comparison for pretend machines: its trace, their variable for that, and its arguments."""
+    folder = network.shared / "job"
+    folder.mkdir()
+    sweep = Sweep(folder)
+    shutil.copy(HERE / "plugin.py", folder)
+    for path in (folder, folder / "steps"):
+        os.chown(path, network.shared.stat().st_uid, -1)
+    arguments = [*map(str, COMPARISON), "--plugin", "/run/shared/job/plugin.py"]
+    return sweep, "TRACE=/run/shared/job", shlex.join(arguments)
+
+
+def assert_same_verdict(out, reference):
+    """The comparison in `out` has the reference's verdict, ranking, trials, winners and controls."""
+    found, expected = json.loads((out / "result.json").read_text()), reference.printed()
+    assert found["verdict"] == expected["verdict"] and found["ranking"] == expected["ranking"]
+    found, expected = (
+        {run.key: run for run in Results(folder / TASK).runs} for folder in (out, reference.out)
+    )
+    assert found.keys() == expected.keys()
+    for key, run in expected.items():
+        assert (found[key].status, found[key].steps, found[key].winner) == (run.status, run.steps, run.winner)
+        # A pack that a death has split may round otherwise.
+        assert found[key].test == pytest.approx(run.test, rel=1e-3)
 
 
 def assert_tracked_once(sweep):

@@ -7,7 +7,14 @@ import time
 import pytest
 
 from .processes import namespaces
-from .sweeps import TPE_WITH_PRUNING, assert_same_result, assert_tracked_once, grid
+from .sweeps import (
+    COMPARISON,
+    TPE_WITH_PRUNING,
+    assert_same_result,
+    assert_same_verdict,
+    assert_tracked_once,
+    grid,
+)
 
 pytestmark = pytest.mark.endurance
 
@@ -38,23 +45,36 @@ def kill_driver(sweep, cluster, draw):
     sweep.start(PRETEND_GPUS="1")
 
 
-@pytest.mark.parametrize("blows", [3, 20])
-def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
+def strike(sweep, cluster, blows, steps):
+    """Start the sweep, which has about so many steps, and kill workers, nodes and its driver as it goes."""
     draw = random.Random(blows)
     kills = [(kill_worker, kill_node, kill_driver)[index % 3] for index in range(blows)]
     draw.shuffle(kills)
     # One moment in each stretch, from the first round to the final runs.
-    stretch = (len(undisturbed.steps()) - 2 * SLACK) // blows
+    stretch = (steps - 2 * SLACK) // blows
     moments = [index * stretch + draw.randint(1, stretch) for index in range(blows)]
-
-    place = ["--address", cluster.address, "--storage", s3.storage, "--checkpoint-seconds", 0]
-    sweep = make_sweep(*TPE_WITH_PRUNING, *place)
     sweep.hold_at(0)
     sweep.start(PRETEND_GPUS="1")
     for kill, moment in zip(kills, moments, strict=True):
         sweep.reach(max(moment, len(sweep.steps()) + 1), SLACK)
         time.sleep(draw.uniform(0, 0.05))
         kill(sweep, cluster, draw)
+
+
+def test_sigkills_leave_a_comparison_its_verdict(make_sweep, cluster, s3, unbroken):
+    sweep = make_sweep(*COMPARISON, "--address", cluster.address, "--storage", s3.storage, command="compare")
+    strike(sweep, cluster, 9, len(unbroken.steps()))
+    sweep.hold_at(math.inf)
+    sweep.finish()
+    assert_same_verdict(sweep.out, unbroken)
+    assert ".pt<" not in s3.listing()
+
+
+@pytest.mark.parametrize("blows", [3, 20])
+def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
+    place = ["--address", cluster.address, "--storage", s3.storage, "--checkpoint-seconds", 0]
+    sweep = make_sweep(*TPE_WITH_PRUNING, *place)
+    strike(sweep, cluster, blows, len(undisturbed.steps()))
     assert ".pt<" in s3.listing() and not list(sweep.out.rglob("*.pt"))
     sweep.hold_at(math.inf)
     sweep.finish()

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from .processes import Process, namespaces, still_running
-from .sweeps import TPE_WITH_PRUNING, assert_same_result, grid
+from .sweeps import COMPARISON, TPE_WITH_PRUNING, assert_same_result, assert_same_verdict, grid
 
 
 def is_loopback(host):
@@ -137,29 +137,14 @@ def test_a_scratch_folder_too_long_for_rays_sockets_is_named(make_sweep, tmp_pat
 
 
 @pytest.mark.endurance
-def test_a_comparison_killed_at_random_picks_the_same_winners(make_sweep):
-    arguments = ["traced-toy", "--methods", "noisy,itd", "--trials", 12, "--steps", 12, "--seeds", 1]
-    arguments += ["--no-controls", "--workers", 1, "--checkpoint-seconds", 0]
-    calm, sweep = (make_sweep(*arguments, command="compare") for _ in range(2))
-    expected = calm.start().finish()
-
-    kills = 3
-    draw, stretch = random.Random(0), (len(calm.steps()) - 5) // kills
+def test_a_comparison_killed_at_random_gives_the_same_verdict(make_sweep, unbroken):
+    sweep, kills = make_sweep(*COMPARISON, "--workers", 1, command="compare"), 3
+    draw, stretch = random.Random(0), (len(unbroken.steps()) - 5) // kills
     for index in range(kills):
         moment = max(index * stretch + draw.randint(stretch // 2, stretch), len(sweep.steps()) + 1)
         sweep.hold_at(moment)
         sweep.start().reach(moment, slack=3)
         sweep.driver.destroy()
     sweep.hold_at(math.inf)
-    found = sweep.start().finish()
-
-    assert found["ranking"] == expected["ranking"]
-    found, expected = (each["tasks"]["traced-toy"] for each in (found, expected))
-    assert [trial["settings"] for trial in found["trials"]] == [
-        each["settings"] for each in expected["trials"]
-    ]
-    assert list(found["winners"]) == ["noisy", "itd"]
-    for method, winner in expected["winners"].items():
-        assert found["winners"][method]["settings"] == winner["settings"]
-        assert found["winners"][method]["confirmation"] == pytest.approx(winner["confirmation"])
-        assert found["winners"][method]["test"]["distance"] == pytest.approx(winner["test"]["distance"])
+    sweep.start().finish()
+    assert_same_verdict(sweep.out, unbroken)

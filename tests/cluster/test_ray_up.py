@@ -1,6 +1,8 @@
 """The commands of docs/cluster.md, from `ray up` to `ray down`, with Ray's own providers and real SSH."""
 
 import json
+import math
+import re
 import shlex
 
 import pytest
@@ -11,9 +13,9 @@ from bisweep.orchestrator import Results
 
 from .machines import PROJECT, Machine
 from .servers import postgres_programs
+from .sweeps import TASK, assert_same_verdict, shared_comparison
 
 SWEEP = "toy-coreset --methods darts --plugin ~/bisweep/examples/new_method.py --steps 30 --prune --workers 1"
-COMPARISON = "cleaning-digits --methods bome,itd --trials 4 --cost 20 --seeds 1 --no-controls --workers 1"
 
 
 class User:
@@ -21,20 +23,43 @@ class User:
 
     def __init__(self, network):
         self.programs = postgres_programs()
-        self.laptop = network.laptop()
+        (extras,) = re.findall(r'--editable "\$\{checkout\}(.*)"', (PROJECT / "cluster/node.sh").read_text())
+        network.offer(f"bisweep{extras}")
+        self.network, self.laptop = network, network.laptop()
+        self.laptop.run("python3 -m venv venv; cd bisweep; ~/venv/bin/pip install -e '.[cluster]'")
         self.checkout = self.laptop.home / "bisweep"
 
     def run(self, script):
-        return self.laptop.run(f"cd bisweep; {script}")
+        return self.laptop.run(f". venv/bin/activate; cd bisweep; {script}")
 
     def on_head(self, script):
         return self.run(f"ray exec my-cluster.yaml {shlex.quote(script)}")
 
-    def sweep(self, name, flags, command="sweep"):
+    def sweep(self, name, flags):
         """Its log. The SSH session that starts it is over long before it ends."""
-        self.on_head(f"bisweep-node {command} {name} {flags}")
+        self.on_head(f"bisweep-node sweep {name} {flags}")
+        return self.final_log(name)
+
+    def final_log(self, name):
         log = f"~/sweeps/{name}.log"
-        return self.on_head(f'until grep -q "ended with status" {log}; do sleep 1; done; cat {log}')
+        return self.on_head(f'until grep -q "ended with status" {log}; do sleep 1; done; cat {log}; rm {log}')
+
+    def compare(self, unbroken, disturb):
+        """Hold the verdict to the unbroken one. Halfway, `disturb` is given the command that started it."""
+        trace, environment, arguments = shared_comparison(self.network)
+        command = f"{environment} bisweep-node compare both {arguments} --workers 1"
+        trace.hold_at(halfway := len(unbroken.steps()) // 2)
+        self.on_head(command)
+        self.on_head(
+            f"until [ $(wc -l </run/shared/job/steps) -ge {halfway} ]; do "
+            "grep -B99 'ended with status' ~/sweeps/both.log && exit 1; sleep 1; done"
+        )
+        disturb(command)
+        trace.hold_at(math.inf)
+        assert "ended with status 0" in self.final_log("both")
+        self.run("ray rsync-down my-cluster.yaml '~/sweeps/' sweeps/")
+        assert_same_verdict(self.checkout / "sweeps/both", unbroken)
+        return Results(self.checkout / "sweeps/both" / TASK)
 
     def fetch(self, name):
         self.run("ray rsync-down my-cluster.yaml '~/sweeps/' sweeps/")
@@ -75,7 +100,7 @@ def test_ray_finds_the_file_valid(name):
 
 
 @pytest.mark.endurance
-def test_a_labs_machines(network):
+def test_a_labs_machines(network, unbroken):
     head, worker = Machine(network, "head", "172.31.0.2"), Machine(network, "worker", "172.31.0.3")
     user = User(network)
     text = (user.checkout / "cluster-lab.yaml").read_text()
@@ -90,17 +115,22 @@ def test_a_labs_machines(network):
     worker.run("until pgrep -x raylet; do sleep 1; done")
     assert_services_are_private(head)
 
-    user.on_head(f"bisweep-node sweep toy {SWEEP}")
-    worker.run("until pgrep -f 'ray::.*Trainabl[e]'; do sleep 0.2; done")
-    assert "running already" in head.run(f"! .bisweep/bin/bisweep-node sweep toy {SWEEP}")
-    head.run(".bisweep/bin/bisweep-node interrupt toy")
-    assert "ended with status 130" in head.run("cat sweeps/toy.log; rm sweeps/toy.log")
+    # In the home folder, where the checkout is a folder named bisweep.
+    worker.run(".bisweep/venv/bin/python -c 'from bisweep import __version__; import peft, transformers'")
+
+    def interrupt(command):
+        assert "running already" in head.run(f"PATH=~/.bisweep/bin:$PATH; ! {command}")
+        head.run(".bisweep/bin/bisweep-node interrupt both")
+        assert "ended with status 130" in head.run("cat sweeps/both.log; rm sweeps/both.log")
+        user.on_head(command)
+
+    user.compare(unbroken, interrupt)
     assert "ended with status 0" in user.sweep("toy", SWEEP)
     results = user.fetch("toy")
     assert results.spec.experiment in user.experiments_through_a_tunnel()
     assert list((network.shared / "storage/artifacts").rglob("details.json"))
 
-    user.run("PYTHONPATH=src:$PYTHONPATH python3 -m bisweep report sweeps/toy")
+    user.run("bisweep report sweeps/toy")
     assert "darts" in (results.folder / "report/index.html").read_text()
 
     user.on_head("bisweep-node stop")
@@ -110,7 +140,7 @@ def test_a_labs_machines(network):
 
 
 @pytest.mark.endurance
-def test_aws(network):
+def test_aws(network, unbroken):
     network.start_cloud()
     user = User(network)
     prepare = "python3 cluster/prepare_aws.py --region us-west-2 --bucket my-sweeps --image ami-12c6146b"
@@ -127,9 +157,16 @@ def test_aws(network):
     # The autoscaler answers --device cuda with a worker, whose GPU is only declared.
     assert "torch finds no CUDA device" in user.sweep("cuda", f"{SWEEP} --device cuda")
     assert "ended with status 0" in user.sweep("toy", SWEEP)
-    compared = user.sweep("both", COMPARISON, command="compare")
-    assert "ended with status 0" in compared
     results = user.fetch("toy")
+
+    def preempt(command):
+        spot = [each["InstanceId"] for each in network.ec2()["instances"] if each.get("InstanceLifecycle")]
+        user.run(
+            f"""python3 -c "import boto3; boto3.client('ec2').terminate_instances(InstanceIds={spot})" """
+        )
+        network.cloud.until(lambda: network.follow_cloud() or not network.machines.keys() & spot)
+
+    assert len({run.provenance["node"] for run in user.compare(unbroken, preempt).runs}) > 1
     assert "itd" in (user.checkout / "sweeps/both/report/index.html").read_text()
     assert {run.provenance["gpu_share"] for run in results.trials} == {"0"}
     assert_only_ssh_gets_in(network.ec2())

@@ -2,8 +2,8 @@
 
 import math
 import os
+import re
 import secrets
-import shlex
 import shutil
 import signal
 import time
@@ -14,17 +14,21 @@ from bisweep.orchestrator import Results
 
 from .machines import PROJECT, USER_ID, Machine
 from .processes import Process
-from .sweeps import HERE, TPE_WITH_PRUNING, Sweep, assert_same_result
+from .sweeps import HERE, TASK, assert_same_verdict, shared_comparison
 
 SCRIPT = PROJECT / "cluster/bisweep.sbatch"
 STAND_INS = {
     "scontrol": 'echo "scontrol $*"',
-    "ray": 'echo "$*"; exec sleep 100',
-    "srun": 'echo "$*"; exec sleep 100',
-    "python3": """[ "$1" = -c ] && echo 9 && exit
+    "ray": 'echo "$*"; case "$*" in *"${REFUSED-?}"*) echo "Ray refuses" && exit 1 ;; esac; exec sleep 100',
+    "srun": 'while [ "$1" != bash ]; do echo "$1"; shift; done; SLURM_CPUS_ON_NODE=4 exec "$@"',
+    "python3": """[ "$2" = 'import grpc' ] && exit ${NO_GRPC-0}
+        [ "$1" = -c ] && echo 9 && exit
+        [ "$REFUSED" = --head ] || [ "$REFUSED$3" = --address3 ] && exec sleep 100
         case $3 in 1) log=head ;; *) log=others ;; esac
-        until [ -s "$RAY_TMPDIR/$log.log" ]; do sleep 0.02; done""",
+        until grep -qs start "$RAY_TMPDIR/$log.log"; do sleep 0.02; done""",
     "bisweep": """trap 'sleep 0.1; echo saved; exit 130' TERM
+        [ "$HANGS" ] && trap 'touch "$HANGS"' TERM
+        [ "$SHOWN" ] && printenv "$SHOWN"
         echo "began with [$3] on GPUs [${CUDA_VISIBLE_DEVICES-all}] in $RAY_TMPDIR"
         until [ "$STATUS" ]; do sleep 0.02; done; exit $STATUS""",
 }
@@ -56,16 +60,71 @@ def test_near_the_time_limit_it_saves_and_is_then_requeued(job, restarts, last):
     assert lines[1] == "saved" and lines[-1].endswith(last)
 
 
-def test_on_several_nodes_ray_gets_what_was_allotted_and_ends_with_the_job(job, tmp_path):
-    allotted = {"JOB_NUM_NODES": "3", "CPUS_PER_TASK": "8", "MEM_PER_CPU": "1024"}
-    given = {f"SLURM_{name}": value for name, value in allotted.items()}
-    running = job(STATUS="1", SLURMD_NODENAME="first", RAY_TMPDIR=str(tmp_path / "logs"), **given)
-    assert running.wait(60) == 1
-    head, others = ((tmp_path / f"logs/{name}.log").read_text().split() for name in ("head", "others"))
-    assert {"--num-cpus=8", f"--memory={8 * 2**30}"} <= set(head) & set(others)
-    assert {"--nodes=2", "--exclude=first", "--address=9:9"} <= set(others)
-    with pytest.raises(ProcessLookupError):
-        os.killpg(running.pid, 0)
+def test_a_driver_that_hangs_as_it_stops_is_ended_in_time_for_the_requeue(job, tmp_path):
+    stopping = tmp_path / "stopping"  # from then on, the script's waits are only counted
+    counted = f'[ -e {stopping} ] || exec /bin/sleep "$1"; echo "$1" >>{tmp_path}/slept-$PPID'
+    (tmp_path / "sleep").write_text(f"#!/bin/sh\n{counted}\n")
+    (tmp_path / "sleep").chmod(0o755)
+    running = job(HANGS=str(stopping))
+    running.until(lambda: "began" in running.log.read_text())
+    running.send_signal(signal.SIGUSR1)
+    assert running.wait(60) == 128 + signal.SIGKILL
+    assert running.log.read_text().endswith("scontrol requeue 7\n")
+    assert 30 < sum(map(float, (tmp_path / f"slept-{running.pid}").read_text().split())) < 90
+
+
+@pytest.mark.parametrize(("given", "seen"), [({}, "1"), ({"HF_HUB_OFFLINE": "0"}, "0")])
+def test_the_hub_is_not_asked_unless_the_user_says_so(job, given, seen):
+    running = job(STATUS="0", SHOWN="HF_HUB_OFFLINE", **given)
+    assert running.wait() == 0 and running.log.read_text().splitlines()[0] == seen
+
+
+@pytest.fixture
+def three_nodes(job, tmp_path):
+    """Runs a job to its end, and gives it with the flags of Ray's head and those of the other nodes."""
+
+    def run(**given):
+        allotted = {"SLURM_JOB_NUM_NODES": "3", "SLURM_CPUS_ON_NODE": "8", "SLURMD_NODENAME": "first"}
+        ended = job(STATUS="1", RAY_TMPDIR=str(tmp_path / "logs"), **allotted, **given)
+        ended.wait(60)
+        with pytest.raises(ProcessLookupError):
+            os.killpg(ended.pid, 0)
+        logs = (tmp_path / f"logs/{name}.log" for name in ("head", "others"))
+        return ended, *(set(log.read_text().split()) for log in logs if log.exists())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("allotted", "gibibytes"),
+    [
+        ({"SLURM_MEM_PER_CPU": "1024"}, (8, 4)),
+        ({"SLURM_MEM_PER_NODE": "65536"}, (64, 64)),
+        ({"SLURM_MEM_PER_GPU": "5120", "SLURM_GPUS_ON_NODE": "2"}, (10, 10)),
+    ],
+)
+def test_on_several_nodes_ray_gets_what_was_allotted_and_ends_with_the_job(three_nodes, allotted, gibibytes):
+    ended, head, others = three_nodes(**allotted)
+    assert ended.returncode == 1
+    assert {"--num-cpus=8", f"--memory={gibibytes[0] * 2**30}", "--ray-client-server-port=9"} <= head
+    assert {"--num-cpus=4", f"--memory={gibibytes[1] * 2**30}"} <= others
+    assert {"--nodes=2", "--exclude=first", "--address=9:9"} <= others
+
+
+def test_a_ray_without_its_client_is_given_no_port_for_it(three_nodes):
+    ended, *_ = three_nodes(NO_GRPC="1", REFUSED="--ray-client-server-port")
+    assert "began" in ended.log.read_text()
+
+
+@pytest.mark.parametrize("flag", ["--head", "--address"])
+def test_a_ray_that_dies_at_its_start_ends_the_job_at_once(three_nodes, flag):
+    ended, *_ = three_nodes(REFUSED=flag)
+    assert ended.returncode == 2 and "Ray refuses" in ended.log.read_text()
+
+
+def test_the_script_leaves_cores_and_memory_to_its_caller():
+    """sbatch refuses --mem beside a line with --mem-per-cpu, and --cpus-per-gpu beside --cpus-per-task."""
+    assert not re.search("^#SBATCH --(mem|cpus)", SCRIPT.read_text(), re.MULTILINE)
 
 
 @pytest.fixture
@@ -74,6 +133,7 @@ def slurm(network):
     if not all(map(shutil.which, ("/usr/sbin/slurmctld", "/usr/sbin/slurmd", "/usr/sbin/munged", "sbatch"))):
         pytest.skip("Slurm is not installed: slurmctld, slurmd, slurm-client and munge")
     shared = network.shared
+    network.offer("bisweep")
     shutil.copy(HERE / "slurm.conf", shared)
     (shared / "munge.key").write_bytes(secrets.token_bytes(128))
     (shared / "munge.key").chmod(0o600)
@@ -83,30 +143,27 @@ def slurm(network):
     daemon = f"{settings}; /usr/sbin/munged --force --key-file=/run/shared/munge.key {files}; exec /usr/sbin"
 
     login = network.laptop()
-    login.run("cp -a bisweep /run/shared/; mkdir /run/shared/bin")
-    (shared / "bin/bisweep").write_text('#!/bin/sh\nexec python3 -m bisweep "$@"\n')
-    (shared / "bin/bisweep").chmod(0o755)
+    install = "python3 -m venv .venv && .venv/bin/pip install ."  # the README's
+    login.run(f"cp -a bisweep /run/shared/; cd /run/shared/bisweep; {install}; ! python3 -c 'import grpc'")
     login.start(f"{daemon}/slurmctld -D")
     for number in (1, 2):
         Machine(network, f"node{number}", f"172.31.0.{number}").start(f"{daemon}/slurmd -D")
-    settings += " PATH=/run/shared/bin:$PATH PYTHONPATH=/run/shared/bisweep/src:$PYTHONPATH"
+    settings += "; . /run/shared/bisweep/.venv/bin/activate"
     login.run(f'{settings}; until [ "$(sinfo -h -o %D,%t)" = 2,idle ]; do sleep 1; done')
     return lambda script: login.run(f"{settings}; cd /run/shared; {script}")
 
 
 @pytest.mark.endurance
-@pytest.mark.parametrize("nodes", [1, 2])
-def test_a_job_that_is_cut_off_and_requeued_gives_the_same_winners(network, slurm, undisturbed, nodes):
-    slurm("mkdir job; touch job/steps")
-    sweep = Sweep(network.shared / "job")
-    for name in ("plugin.py", "space.toml"):
-        shutil.copy(HERE / name, sweep.folder)
-    flags = [str(each).replace(f"{HERE}/", "") for each in TPE_WITH_PRUNING]
-    flags += ["--plugin", "plugin.py", "--out", "out", "--json", "--checkpoint-seconds", "0"]
+@pytest.mark.parametrize(
+    ("nodes", "memory"), [(1, "--mem-per-cpu=8G"), (2, "--mem=8G")], ids=["one node", "two nodes"]
+)
+def test_a_job_that_is_cut_off_and_requeued_gives_the_same_verdict(network, slurm, unbroken, nodes, memory):
+    sweep, environment, arguments = shared_comparison(network)
+    script = f"/run/shared/bisweep/cluster/bisweep.sbatch compare {arguments} --out out --json"
     sweep.hold_at(-1)
     job = slurm(
-        f"cd job; TRACE=$PWD BISWEEP_DATA=$PWD/data sbatch --parsable --nodes={nodes} --cpus-per-task=1 "
-        f"--output=log ../bisweep/cluster/bisweep.sbatch sweep {shlex.join(flags)}"
+        f"cd job; export {environment} BISWEEP_DATA=$PWD/data; bisweep fetch cleaning-digits &>fetched; "
+        f"sbatch --parsable --nodes={nodes} --cpus-per-task=1 {memory} --output=log {script}"
     ).strip()
 
     def until(condition):
@@ -118,8 +175,8 @@ def test_a_job_that_is_cut_off_and_requeued_gives_the_same_winners(network, slur
         return [slurm_workers(network.machines[f"node{number}"]) for number in (1, 2)]
 
     until(lambda: sum(cores_in_use()) >= nodes)
-    sweep.hold_at(40)
-    until(lambda: len(sweep.steps()) >= 40)
+    sweep.hold_at(halfway := len(unbroken.steps()) // 2)
+    until(lambda: len(sweep.steps()) >= halfway)
     assert max(cores_in_use()) == 1  # of each node's 16
     minutes = int(slurm(f"squeue -h -j {job} -o %M").split(":")[0]) + 2
     slurm(f"scontrol update job={job} TimeLimit={minutes}")
@@ -130,10 +187,9 @@ def test_a_job_that_is_cut_off_and_requeued_gives_the_same_winners(network, slur
 
     log = (sweep.folder / "log").read_text()
     assert "the job is requeued" in log and "Resuming" in log and "Traceback" not in log
-    (sweep.folder / "stdout").write_text(next(line for line in log.splitlines() if line.startswith("{")))
-    assert_same_result(sweep, undisturbed)
+    assert_same_verdict(sweep.out, unbroken)
     assert set(sweep.repeats()) <= {1}
-    assert len({run.provenance["node"] for run in Results(sweep.out).runs}) >= nodes
+    assert len({run.provenance["node"] for run in Results(sweep.out / TASK).runs}) >= nodes
     for number in (1, 2):
         network.machines[f"node{number}"].run("timeout 90 sh -c 'while pgrep -f ra[y]/; do sleep 1; done'")
 
