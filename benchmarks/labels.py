@@ -1,6 +1,6 @@
 """`bisweep clean` beside cleanlab, a plain regression and tuned hyper-cleaning; and its time and memory.
 
-python benchmarks/labels.py quality [SET ...] [--data FOLDER]    # needs the `benchmark` extra
+python benchmarks/labels.py quality [SET ...] [--data FOLDER] [--trusted KIND]  # needs the `benchmark` extra
 python benchmarks/labels.py bilevel [SET ...] --data FOLDER
 python benchmarks/labels.py scale [ROWS ...]
 """
@@ -14,6 +14,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -21,7 +22,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import torch
-from label_sets import IMAGE_SETS, REAL_SETS, TABLE_SETS, Sample, corrupt, images, real, redrawn
+from label_sets import IMAGE_SETS, REAL_SETS, TABLE_SETS, Sample, corrupt, images, redrawn
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, precision_recall_curve, roc_auc_score
@@ -37,57 +38,76 @@ FILTERS = ("prune_by_noise_rate", "prune_by_class", "both", "confident_learning"
 #: Hyper-cleaning's grid: the ridge, `outer_lr` for each row, and the model's rate times the widest variance.
 RIDGES, WEIGHT_RATES, MODEL_RATES = (0.001, 0.01, 0.1), (0.02, 0.2, 2.0), (0.3, 1.5)
 STEPS, SCORE_EVERY = 200, 25
+CHECKED_ROWS, TUNING_ROWS = 200, 3000
 
 
-def cleaned(sample: Sample, given: np.ndarray) -> Findings:
-    rows = len(given)
-    return clean(sample.rows[:rows], given, sample.rows[rows:], sample.truth[rows:])
+def cleaned(sample: Sample, given: np.ndarray, trusted: np.ndarray) -> Findings:
+    checked = (sample.rows.take(trusted, axis=0), sample.truth[trusted]) if len(trusted) else ()
+    return clean(sample.rows[: len(given)], given, *checked)
 
 
-def regressions(sample: Sample) -> Iterator[tuple[LogisticRegression, np.ndarray]]:
-    """For each view, a logistic regression tuned on the trusted rows, and its view of the doubtful ones."""
-    rows = sample.doubtful
+def trusted_rows(sample: Sample, kind: str) -> np.ndarray:
+    """The set's own trusted rows, which are `apart` from the table; a random `sample` of it; or `none`."""
+    if kind == "apart":
+        return np.arange(sample.doubtful, len(sample.truth))
+    count = min(CHECKED_ROWS, sample.doubtful // 2) if kind == "sample" else 0
+    return np.random.default_rng(0).permutation(sample.doubtful)[:count]
+
+
+def tuned_regression(features: np.ndarray, labels: np.ndarray) -> LogisticRegression:
+    variance = features.var(axis=0).sum() if isinstance(features, np.ndarray) else 1
+    strengths = {"C": np.array([1, 10, 100, 1000]) / variance}
+    search = GridSearchCV(LogisticRegression(), strengths, scoring="neg_log_loss", cv=3)
+    return search.fit(features, labels).best_estimator_
+
+
+def rival_probabilities(
+    sample: Sample, given: np.ndarray, judged: np.ndarray, trusted: np.ndarray
+) -> Iterator[np.ndarray]:
+    """For each view, a regression's probabilities: from the trusted rows alone, and out of fold on all."""
+    rows, labels = np.append(judged, trusted), np.append(given[judged], sample.truth[trusted])
     for view in sample.views:
-        variance = view.var(axis=0).sum() if isinstance(view, np.ndarray) else 1
-        strengths = {"C": np.array([1, 10, 100, 1000]) / variance}
-        search = GridSearchCV(LogisticRegression(), strengths, scoring="neg_log_loss", cv=3)
-        search.fit(view[rows:], sample.truth[rows:])
-        yield search.best_estimator_, search.predict_proba(view[:rows])
+        if len(trusted):
+            model = tuned_regression(view[trusted], sample.truth[trusted])
+            yield model.predict_proba(view[judged])
+        else:
+            model = tuned_regression(view[judged[:TUNING_ROWS]], labels[:TUNING_ROWS])
+        crossed = np.empty((len(judged), labels.max() + 1))
+        for _, held in StratifiedKFold(5, shuffle=True, random_state=0).split(judged, given[judged]):
+            rest = np.delete(np.arange(len(rows)), held)
+            crossed[held] = model.fit(view[rows[rest]], labels[rest]).predict_proba(view[judged[held]])
+        yield crossed
 
 
-def cleanlab_flags(sample: Sample, given: np.ndarray, fitted: list) -> Iterator[np.ndarray]:
-    """Each filter, on each regression: as fitted, and again with the other folds of the doubtful rows."""
+def quality(name: str, samples: Iterator[Sample], trust: str) -> None:
+    """F1 on the unchecked rows, or the share flagged if none is wrong. Rivals get their best in hindsight."""
     from cleanlab.filter import find_label_issues
 
-    labels = np.append(given, sample.truth[len(given) :])
-    for view, (model, from_trusted) in zip(sample.views, fitted, strict=True):
-        crossed = np.empty_like(from_trusted)
-        for _, held in StratifiedKFold(5, shuffle=True, random_state=0).split(given, given):
-            rest = np.delete(np.arange(len(labels)), held)
-            crossed[held] = model.fit(view[rest], labels[rest]).predict_proba(view[held])
-        for probabilities, by in product((crossed, from_trusted), FILTERS):
-            yield find_label_issues(given, probabilities, filter_by=by, n_jobs=1)
-
-
-def quality(name: str, samples: Iterator[Sample]) -> None:
-    """F1; or where no label is wrong, the share that is flagged. Rivals get their best in hindsight."""
     cells = defaultdict(list)
     for sample in samples:
-        fitted = list(regressions(sample))
+        trusted = trusted_rows(sample, trust)
+        judged = np.setdiff1d(np.arange(sample.doubtful), trusted)
         for kind, given in sample.given.items():
-            ours, wrong = cleaned(sample, given), given != sample.truth[: len(given)]
-            flags = [ours.flagged, clean(sample.rows[: len(given)], given).flagged]
-            flags += [each.argmax(axis=1) != given for _, each in fitted]
-            flags += cleanlab_flags(sample, given, fitted)
-            scores = [f1_score(wrong, each) if wrong.any() else each.mean() for each in flags]
-            shares = wrong.mean(), ours.wrong_share, *ours.wrong_share_interval
-            cells[kind].append([*shares, ours.systematic, *scores])
+            ours, wrong = cleaned(sample, given, trusted), given != sample.truth[: len(given)]
+            rivals = list(rival_probabilities(sample, given, judged, trusted))
+            flags = [
+                [ours.flagged[judged]],
+                [
+                    find_label_issues(given[judged], p, filter_by=by, n_jobs=1)
+                    for p in rivals
+                    for by in FILTERS
+                ],
+                [probabilities.argmax(axis=1) != given[judged] for probabilities in rivals],
+            ]
+            score, best = (partial(f1_score, wrong[judged]), max) if wrong.any() else (np.mean, min)
+            share = np.nan if ours.wrong_share is None else ours.wrong_share
+            summary = wrong.mean(), share, *ours.wrong_share_interval
+            cells[kind].append([*summary, *(best(map(score, tries)) for tries in flags)])
     for kind, draws in cells.items():
-        wrong, share, low, high, systematic, ours, alone, *rivals = np.mean(draws, axis=0)
-        best, form = (max, "{:.3f}") if wrong else (min, "flags {:.1%}")
-        estimate = f"{share:.1%} ({100 * low:.0f}–{100 * high:.0f})" + " S" * bool(systematic)
-        scores = map(form.format, (ours, best(rivals[2:]), best(rivals[:2]), alone))
-        print(f"| {name} | {kind} | {wrong:.1%} | {estimate} | {' | '.join(scores)} |", flush=True)
+        wrong, share, low, high, *scores = np.mean(draws, axis=0)
+        estimate = f"{'none' if np.isnan(share) else f'{share:.1%}'} ({100 * low:.0f}–{100 * high:.0f})"
+        figures = map(("{:.3f}" if wrong else "flags {:.1%}").format, scores)
+        print(f"| {name} | {kind} | {wrong:.1%} | {estimate} | {' | '.join(figures)} |", flush=True)
 
 
 @dataclass(frozen=True)
@@ -131,7 +151,7 @@ def hyper_cleanings(sample: Sample, given: np.ndarray) -> Iterator[tuple[float, 
 def bilevel(name: str, samples: Iterator[Sample]) -> None:
     sample = next(samples)
     given = list(sample.given.values())[1]
-    wrong, ours = given != sample.truth[: len(given)], cleaned(sample, given)
+    wrong, ours = given != sample.truth[: len(given)], cleaned(sample, given, trusted_rows(sample, "apart"))
     runs = list(hyper_cleanings(sample, given))
     _, probabilities, weights = min(runs, key=lambda run: run[0])
     precision, recall, _ = precision_recall_curve(wrong, -weights)
@@ -139,7 +159,7 @@ def bilevel(name: str, samples: Iterator[Sample]) -> None:
     scores = [
         f1_score(wrong, ours.flagged),
         f1_score(wrong, probabilities.argmax(axis=1) != given),
-        max(f1_score(wrong, each.argmax(axis=1) != given) for _, each, _ in runs),
+        max(f1_score(wrong, run[1].argmax(axis=1) != given) for run in runs),
         np.max(2 * precision * recall / (precision + recall + 1e-12)),
         f1_score(wrong, blend > 0.5),
         roc_auc_score(wrong, ours.suspicion),
@@ -162,7 +182,7 @@ def scale(sizes: list[int]) -> None:
             ):
                 # As fractions with eight digits: the file is as large as one of embeddings.
                 columns = {
-                    f"x{place}": (each + 0.5) / np.float32(257) for place, each in enumerate(pixels[rows].T)
+                    f"x{place}": (pixel + 0.5) / np.float32(257) for place, pixel in enumerate(pixels[rows].T)
                 }
                 pyarrow.csv.write_csv(pa.table({**columns, "digit": labels[rows]}), path)
             command = [sys.executable, "-m", "bisweep", "clean", table, "--label", "digit"]
@@ -180,7 +200,7 @@ def scale(sizes: list[int]) -> None:
 
 
 HEADINGS = {
-    quality: "Set | Mistakes | Wrong | Estimated | bisweep | cleanlab | Regression | bisweep, none trusted",
+    quality: "Set | Mistakes | Wrong | Estimated | bisweep | cleanlab | Regression",
     bilevel: "Set | bisweep | Winner | Best run | Winner's weights | Blend | AUROC, bisweep | AUROC, blend",
 }
 
@@ -189,6 +209,7 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=("quality", "bilevel", "scale"))
     parser.add_argument("which", nargs="*")
     parser.add_argument("--data", type=Path, help=f"the folder that holds {', '.join(REAL_SETS)}")
+    parser.add_argument("--trusted", choices=("apart", "sample", "none"), default="apart", help="for quality")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     if arguments.what == "scale":
@@ -196,6 +217,10 @@ if __name__ == "__main__":
     if not arguments.data and set(arguments.which) & set(REAL_SETS):
         parser.error("the sets with real mistakes need --data")
     measure = quality if arguments.what == "quality" else bilevel
-    print(f"| {HEADINGS[measure]} |\n{'| --- ' * 8}|")
+    print(f"| {HEADINGS[measure]} |\n{'| --- ' * (HEADINGS[measure].count('|') + 1)}|")
     for name in arguments.which or (REAL_SETS if arguments.data else IMAGE_SETS + TABLE_SETS):
-        measure(name, real(name, arguments.data) if name in REAL_SETS else redrawn(name))
+        samples = iter([REAL_SETS[name](arguments.data)]) if name in REAL_SETS else redrawn(name)
+        if measure is quality:
+            quality(name, samples, arguments.trusted)
+        else:
+            bilevel(name, samples)

@@ -2,11 +2,13 @@
 
 import argparse
 import json
-import sys
+import logging
 from dataclasses import fields
 from pathlib import Path
 
-from bisweep.labels.options import ABSENT_CHOICES, ReadingOptions
+from bisweep.labels.options import FORMER_LABEL, ReadingOptions
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,51 +17,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--label", required=True, metavar="COLUMN", help="the column of labels")
     add("--trusted", type=Path, metavar="FILE", help="rows with the same columns, whose labels are right")
     add("--out", type=Path, required=True, metavar="FILE", help="gets FILE's rows and three more columns")
+    add("--overwrite", action="store_true", help="replace --out even if someone has changed it")
     add("--seed", type=int, default=0, help="for the models' random choices (default: 0)")
     add("--json", action="store_true", help="print the summary as JSON")
-
-    add = parser.add_argument_group("columns and labels (the first five can be repeated)").add_argument
-    add("--exclude", action="append", metavar="COLUMNS", help="leave these out")
-    add("--categorical", action="append", metavar="COLUMNS", help="read these as categories")
-    add("--numeric", action="append", metavar="COLUMNS", help="read these as numbers")
-    add("--text", action="append", metavar="COLUMNS", help="read these as free text")
-    add("--missing", action="append", metavar="VALUE", help="one more spelling of a missing number")
-    add("--exact-labels", action="store_true", help="keep labels apart that differ in case or spaces")
-    about = "for a class with no trusted row: stop (the default), take its labels as wrong, or keep it"
-    add("--absent-classes", choices=ABSENT_CHOICES, help=about)
-
-    add = parser.add_argument_group("text files").add_argument
-    add("--encoding", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--delimiter", metavar="CHARACTER", help="or 'tab' (default: the one that sets off the label's name)")
-    add("--decimal", metavar="MARK", help="'.' or ',' (default: the one that the numbers show)")
-    add("--skip-rows", type=int, metavar="N", help="lines to skip in FILE before looking for the header")
-    add("--skip-footer", type=int, metavar="N", help="rows to skip at the end of FILE")
+    reading = parser.add_argument_group("how to read the table (the first five can be repeated)")
+    for option in fields(ReadingOptions):
+        reading.add_argument(f"--{option.name.replace('_', '-')}", **option.metadata)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from pyarrow import default_memory_pool
 
+    from bisweep.labels.cleaner import find
     from bisweep.labels.encoding.dataset import encode
-    from bisweep.labels.reading.files import output, read_tables, writer
+    from bisweep.labels.reading.files import output, read_tables, sample_path, writer
+    from bisweep.labels.summary import added_columns, as_json, as_text
 
-    given = {each.name: getattr(arguments, each.name) for each in fields(ReadingOptions)}
+    given = {option.name: getattr(arguments, option.name) for option in fields(ReadingOptions)}
     options = ReadingOptions(**{name: value for name, value in given.items() if value is not None})
-    inputs = [path for path in (arguments.file, arguments.trusted) if path]
-    with output(arguments.out, inputs) as partial:
-        print(f"Reading {' and '.join(map(str, inputs))}", file=sys.stderr)
+    inputs, out, sample = [path for path in (arguments.file, arguments.trusted) if path], arguments.out, None
+    with output(out, inputs, arguments.overwrite) as partial:
+        logger.info("Reading %s", " and ".join(map(str, inputs)))
         table, trusted = read_tables(arguments.file, arguments.trusted, arguments.label, options)
         table.check_names_free()
-        data = encode(table, trusted, arguments.label, options)
-        write = writer(table, arguments.out.suffix.lower())
+        data, write = encode(table, trusted, arguments.label, options), writer(table, out)
         del table, trusted
         default_memory_pool().release_unused()
-
-        from bisweep.labels.cleaner import find
-        from bisweep.labels.summary import added_columns, as_json, as_text
-
-        print("Scoring each row with models that have not seen its label", file=sys.stderr)
+        logger.info("Scoring each row with models that have not seen its label")
         findings = find(data, arguments.seed)
-        write(partial, added_columns(findings, data))
-    summary = as_json(findings, len(data.classes.trusted), arguments.out)
+        write(partial, range(len(findings.flagged)), added_columns(findings, data))
+    if len(findings.sample):
+        with output(sample := sample_path(out, inputs), inputs) as partial:
+            write(partial, findings.sample, {FORMER_LABEL: data.classes.as_given.take(findings.sample)})
+    summary = as_json(findings, len(data.classes.trusted), out, sample)
     print(json.dumps(summary, allow_nan=False, default=str) if arguments.json else as_text(summary))
     return 0

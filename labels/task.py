@@ -1,6 +1,6 @@
 """A user's table as the ordinary hyper-cleaning task. Every command imports this: keep pandas out."""
 
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +26,6 @@ def _take(split: Split, rows: Any) -> Split:
     return Split(split.features[rows], split.labels[rows])
 
 
-@dataclass(frozen=True)
-class _Rows:
-    checksum: str
-    classes: int
-    #: Doubtful, validation and test.
-    parts: tuple[Split, Split, Split] = field(compare=False)
-
-
 @TASKS.register("cleaning-table")
 @dataclass(frozen=True)
 class CleaningTable(CleaningTask):
@@ -45,6 +37,7 @@ class CleaningTable(CleaningTask):
     exclude: str = setting("", "columns to leave out, joined by commas")
     categorical: str = setting("", "columns to read as categories, joined by commas")
     numeric: str = setting("", "columns to read as numbers, joined by commas")
+    text: str = setting("", "columns to read as free text, joined by commas")
     missing: str = setting("", "more spellings of a missing number, joined by commas")
     exact_labels: bool = setting(False, "keep labels apart that differ in case or spaces")
     absent_classes: str = setting("refuse", "for a class with no trusted row", choices=ABSENT_CHOICES)
@@ -53,44 +46,43 @@ class CleaningTable(CleaningTask):
     encoding: str = setting("utf-8", "the encoding of text files")
     skip_rows: int = setting(0, "lines to skip before looking for the header", at_least=0)
     skip_footer: int = setting(0, "rows to skip at the end of `file`", at_least=0)
-
-    #: Filled by `prepare`. It travels with the task, since workers need not see the files.
-    _rows: _Rows | None = field(default=None, repr=False)
-    _: KW_ONLY
-    text: str = setting("", "columns to read as text, joined by commas; other text is left out")
+    #: Filled by `prepare`. They travel with the task, since workers need not see the files.
+    _checksum: str = field(default="", repr=False)
+    _parts: Any = field(default=None, repr=False, compare=False)
 
     def prepare(self) -> str:
-        return self._loaded().checksum
+        if not self._checksum:
+            *splits, _ = parts = self._read()
+            tensors = (tensor for split in splits for tensor in (split.features, split.labels))
+            vars(self).update(_parts=parts, _checksum=checksum(*tensors))
+        return self._checksum
 
     def splits(self, seed: int) -> Splits:
-        doubtful, validation, _ = (rows := self._loaded()).parts
+        self.prepare()
+        doubtful, validation, _, classes = self._parts
         first, second = (_take(validation, part) for part in deal(validation.labels, 2, seed))
-        return Splits(doubtful, first, second, rows.classes)
+        return Splits(doubtful, first, second, classes)
 
     def test_split(self) -> Split:
-        return self._loaded().parts[2]
+        self.prepare()
+        return self._parts[2]
 
     def predictor(self, learner: Any, row: int) -> None:  # type: ignore[override]
-        """None: the model takes encoded features, and so could not be used on the table's own rows."""
+        """Give no model: it takes encoded features, and so could not be used on the table's own rows."""
 
-    def _loaded(self) -> _Rows:
-        rows = self._rows or self._read()
-        object.__setattr__(self, "_rows", rows)
-        return rows
-
-    def _read(self) -> _Rows:
+    def _read(self) -> tuple[Split, Split, Split, int]:
         from bisweep.labels.encoding.dataset import encode
         from bisweep.labels.reading.files import read_tables
 
         unset = [f"--set task.{name}=..." for name in ("file", "label", "trusted") if not getattr(self, name)]
         if unset:
             raise UsageError(f"{self.name} needs {' and '.join(unset)}")
-        values = {each.name: getattr(self, each.name) for each in fields(ReadingOptions)}
+        values = {option.name: getattr(self, option.name) for option in fields(ReadingOptions)}
         values |= {name: [values[name]] if values[name] else [] for name in COLUMN_OPTIONS}
         options = replace(ReadingOptions(**values), missing=self.missing.split(","))
         try:
             tables = read_tables(Path(self.file), Path(self.trusted), self.label, options)
-            data = encode(*tables, self.label, options, old=True)
+            data = encode(*tables, self.label, options)
         except UsageError as error:
             hint = " (Here an option such as --skip-rows N is --set task.skip_rows=N.)"
             raise UsageError(f"{error}{hint if '--' in str(error) else ''}") from error
@@ -98,6 +90,5 @@ class CleaningTable(CleaningTask):
         doubtful = _take(Split(*map(torch.from_numpy, (data.features, data.classes.given))), data.in_doubt)
         trusted = Split(*map(torch.from_numpy, (data.features[len(data.twins) :], data.classes.trusted)))
         first, second, test = deal(trusted.labels, 3, seed=0)
-        parts = (doubtful, _take(trusted, torch.cat([first, second])), _take(trusted, test))
-        digest = checksum(*(tensor for part in parts for tensor in (part.features, part.labels)))
-        return _Rows(digest, len(data.classes.names), parts)
+        validation = _take(trusted, torch.cat([first, second]))
+        return doubtful, validation, _take(trusted, test), len(data.classes.names)

@@ -14,20 +14,13 @@ from bisweep.errors import UsageError
 from bisweep.labels.reading.table import InputTable, fold
 
 #: Folded spellings of "no value" in a column of numbers, spreadsheet errors among them.
-MISSING = frozenset(
-    {"", "na", "n/a", "nan", "null", "none", "<na>", "?", "-", "–", "—", "."}
-    | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
-)
+MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "<na>", "?", "-", "–", "—", "."})
+MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
 _GROUPING = {".": ", '", ",": ". '"}
-_NUMBER = {
-    mark: re.compile(
-        rf"[-+]?([1-9]\d{{0,2}}([{grouping}]\d{{3}})+(\{mark}\d*)?|(\d+\{mark}?\d*|\{mark}\d+)([eE][-+]?\d+)?)",
-        re.ASCII,
-    )
-    for mark, grouping in _GROUPING.items()
-}
+_FORM = r"[-+]?([1-9]\d{{0,2}}([{1}]\d{{3}})+(\{0}\d*)?|(\d+\{0}?\d*|\{0}\d+)([eE][-+]?\d+)?)"
+_NUMBER = {mark: re.compile(_FORM.format(mark, grouping), re.ASCII) for mark, grouping in _GROUPING.items()}
 _WITH_UNIT = re.compile(r"([-+]?)([$€£¥]?) ?([-+]?[\d.,' ]*\d) ?([$€£¥%]|°?[^\W\d_]{1,5}(?:/\w{1,3})?)?")
-_WHOLE_WITH_POINT = re.compile(r"(-?\d+)[.,]0{1,2}")
+_WHOLE_NUMBER = re.compile(r"(?:0{1,20}(?=\d))?(-?\d+)([.,]0{1,2})?")
 LONGEST_NUMBER = 400
 
 
@@ -44,20 +37,19 @@ def distinct(values: pa.Array) -> tuple[list, np.ndarray]:
 
 
 def word(value: object, exact: bool = False) -> str:
-    """A cell as the name of a class or category, so that "Cat. " is "cat" and 1.0 is 1. Empty if missing."""
+    """A cell as the name of a class or category: "Cat. " is "cat", and 01 or 1.0 is 1. Empty if missing."""
     if value is None or value != value:
         return ""
     if exact:
         return str(value)
     text = fold(str(value))
     text = text.removesuffix(".") if text[-2:-1].isalnum() else text
-    whole = _WHOLE_WITH_POINT.fullmatch(text)
+    whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text
 
 
 def words(parts: Iterable[pa.Array]) -> np.ndarray:
-    encoded = map(distinct, parts)
-    return np.concatenate([np.array([*map(word, levels)], dtype=object)[index] for levels, index in encoded])
+    return np.concatenate([np.array([*map(word, levels)], object)[at] for levels, at in map(distinct, parts)])
 
 
 def _split_unit(text: str) -> tuple[str, str]:
@@ -74,18 +66,14 @@ def decimal_mark(table: InputTable, keys: Iterable[str]) -> str:
     """The mark that these columns' numbers show they use. Numbers that leave it open are refused."""
     evidence: dict[str, tuple[str, str]] = {}
     for key in keys:
-        values = table.column(key)
-        if not is_text(values):
+        if not is_text(values := table.column(key)):
             continue
         marked = values.filter(pc.or_(pc.match_substring(values, ","), pc.match_substring(values, ".")))
-        sample = marked[:10_000].unique()[:100].to_pylist()
-        readings = [
-            ("".join(mark for mark in _NUMBER if _NUMBER[mark].fullmatch(_split_unit(text)[0])), text)
-            for text in sample
-        ]
+        bare = {text: _split_unit(text)[0] for text in marked[:10_000].unique()[:100].to_pylist()}
+        readings = [("".join(m for m in _NUMBER if _NUMBER[m].fullmatch(bare[text])), text) for text in bare]
         if sum(bool(marks) for marks, _ in readings) > 0.8 * len(readings):
             for marks, text in readings:
-                evidence.setdefault(marks + "?" * (len(marks) > 1 and "," in text), (key, text))
+                evidence.setdefault(f"{marks}?" if len(marks) > 1 and "," in text else marks, (key, text))
 
     def example(marks: str) -> str:
         key, text = evidence[marks]
@@ -107,8 +95,7 @@ def decimal_mark(table: InputTable, keys: Iterable[str]) -> str:
 def numbers(values: pa.Array, mark: str, missing: frozenset[str]) -> tuple[np.ndarray, np.ndarray, str]:
     """The cells as floats (NaN if missing), which cells are no numbers, and the unit that they carry."""
     unreadable, unit = np.zeros(len(values), dtype=bool), ""
-    floats = _plain_numbers(values, mark, missing)
-    if floats is None:
+    if (floats := _plain_numbers(values, mark, missing)) is None:
         levels, index = distinct(values)
         absent = np.array([word(level) in missing for level in levels])
         parts = [_split_unit(level or "") for level in levels]
@@ -116,7 +103,7 @@ def numbers(values: pa.Array, mark: str, missing: frozenset[str]) -> tuple[np.nd
         # One unit on most cells is part of the column's name. Any other is not to be dropped.
         found, counts = np.unique(units[~absent], return_counts=True)
         unit = found[counts.argmax()] if len(found) else ""
-        read = np.array([_number(text, mark) if each == unit else math.nan for text, each in parts])
+        read = np.array([_number(text, mark) if own == unit else math.nan for text, own in parts])
         infinite = np.array([word(level).lstrip("+-") in ("inf", "infinity") for level in levels])
         floats = np.where(absent, math.nan, read)[index]
         unreadable = (np.isnan(read) & ~absent & ~infinite)[index]

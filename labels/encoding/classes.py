@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from bisweep.errors import UsageError
 from bisweep.labels.encoding.cells import distinct, word
-from bisweep.labels.options import ABSENT_CHOICES, MAX_CLASSES, MAX_ROWS_TIMES_CLASSES, ReadingOptions
+from bisweep.labels.options import ABSENT_CHOICES, FORMER_LABEL, ReadingOptions
 from bisweep.labels.reading.table import InputTable, some
+
+MAX_CLASSES, MAX_ROWS_TIMES_CLASSES = 200, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Classes:
     #: Each doubtful row's class: -1 if its label is empty, or is ruled out by `--absent-classes wrong`.
     given: np.ndarray
     trusted: np.ndarray
+    #: Each trusted row's class before it was checked, where the trusted table records that; else -1.
+    former: np.ndarray
     #: The doubtful table's label column, untouched.
     as_given: pa.Array
     notes: Sequence[str]
@@ -60,25 +64,21 @@ def read_classes(tables: Sequence[InputTable], label: str, options: ReadingOptio
         where = f"The first is {tables[0].where(empty[0])}; if it is a row of units, delete it."
         notes.append(f"{len(empty):,} row(s) have no label: they are flagged, with a suggestion. {where}")
     if len(tables) > 1:
-        for row in np.flatnonzero(labels[1] == "")[:1]:
-            raise UsageError(f"{tables[1].where(row)}: a trusted row has no label. Fill it in or delete it.")
-        absent = sorted(names.keys() - spellings[1].keys())
-        listed = some(names[key] for key in absent)
-        if absent and options.absent_classes == "refuse":
-            raise UsageError(
-                f"the trusted rows in {tables[1].source} have no class {listed}, which is in "
-                f"{tables[0].where(int(np.argmax(labels[0] == absent[0])))}. Add trusted rows for it; or "
-                "pass --absent-classes keep if it is a real class, or --absent-classes wrong if it is a slip."
-            )
+        if len(empty := np.flatnonzero(labels[1] == "")):
+            raise UsageError(f"{tables[1].where(empty[0])}: a trusted row has no label. Fill it in.")
+        absent = [names[key] for key in sorted(names.keys() - spellings[1].keys())]
         if absent and options.absent_classes == "wrong":
-            notes.append(f"Every row labelled {listed} is flagged: no trusted row has that class.")
+            notes.append(f"Every row labelled {some(absent)} is flagged: no trusted row has that class.")
             names = {key: names[key] for key in spellings[1]}
             _check_count(tables[1], label, list(names), len(names))
 
     number = {key: place for place, key in enumerate(sorted(names))}
     given, *trusted = (np.array([number.get(key, -1) for key in keys]) for keys in labels)
-    truth = trusted[0] if trusted else given[:0]
-    return Classes([names[key] for key in number], given, truth, columns[0], notes)
+    former = np.full_like(truth := trusted[0] if trusted else given[:0], -1)
+    if len(truth) and (recorded := tables[1].key(FORMER_LABEL)):
+        cells = tables[1].column(recorded).to_pylist()
+        former[:] = [number.get(word(cell, options.exact_labels), -1) for cell in cells]
+    return Classes([names[key] for key in number], given, truth, former, columns[0], notes)
 
 
 def _check_count(table: InputTable, label: str, own: Sequence[str], count: int) -> None:
@@ -86,10 +86,8 @@ def _check_count(table: InputTable, label: str, own: Sequence[str], count: int) 
         found = f"only one class, {some(own)}" if own else "no labels"
         raise UsageError(f"column {label!r} of {table.source} has {found}. --label needs two or more.")
     if count > MAX_CLASSES or len(own) > max(len(table) / 2, 5):
-        raise UsageError(
-            f"column {label!r} has {count:,} distinct values in {len(table):,} rows. --label must name a "
-            f"column of classes: the limit is {MAX_CLASSES}, with two rows to a class on average."
-        )
+        rule = f"--label must name a column of classes: at most {MAX_CLASSES}, with two rows each on average."
+        raise UsageError(f"column {label!r} has {count:,} distinct values in {len(table):,} rows. {rule}")
     if count * len(table) > MAX_ROWS_TIMES_CLASSES:
         size = f"{len(table):,} rows times {count} classes"
         raise UsageError(f"{table.source} is too large: {size}. The limit is {MAX_ROWS_TIMES_CLASSES:,}.")

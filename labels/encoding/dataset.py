@@ -1,22 +1,23 @@
 """A doubtful table and a trusted one, checked against each other and encoded alike."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from bisweep.errors import UsageError
 from bisweep.labels.encoding.cells import MISSING, decimal_mark, word, words
 from bisweep.labels.encoding.classes import Classes, read_classes
-from bisweep.labels.encoding.columns import Column, encode_column
-from bisweep.labels.encoding.text import text_features
-from bisweep.labels.options import COLUMN_OPTIONS, MARK_NAMES, MAX_CELLS, MAX_FEATURES, ReadingOptions
-from bisweep.labels.reading.table import InputTable, no_such_column, some
+from bisweep.labels.encoding.columns import Column, encode_column, text_features
+from bisweep.labels.encoding.repeats import find_twins, label_copies
+from bisweep.labels.options import COLUMN_OPTIONS, MARK_NAMES, MAX_CELLS, WRITTEN_COLUMNS, ReadingOptions
+from bisweep.labels.reading.table import InputTable, fold_name, no_such_column, some
 
-FEWEST_ROWS, FEWEST_TRUSTED_ROWS, FEWEST_TEXT_FEATURES = 10, 6, 16
+MAX_FEATURES, FEWEST_ROWS, FEWEST_TRUSTED_ROWS, FEWEST_TEXT_FEATURES = 8192, 10, 6, 16
 #: With more columns than this, a second feature for each to mark its missing cells is not worth the room.
 MOST_GAP_MARKERS = 200
+ADDED_KEYS = re.compile("|".join(["index level.*", "unnamed: 0.*", *map(fold_name, WRITTEN_COLUMNS)]))
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,7 @@ class Dataset:
         return np.flatnonzero((self.classes.given >= 0) & (self.twins < 0))
 
 
-def encode(
-    doubtful: InputTable, trusted: InputTable | None, label: str, options: ReadingOptions, old: bool = False
-) -> Dataset:
-    """`old` is the encoding of 0.1.0, which stored sweeps rest on: text is used only if it is named."""
+def encode(doubtful: InputTable, trusted: InputTable | None, label: str, options: ReadingOptions) -> Dataset:
     tables = [doubtful] if trusted is None else [doubtful, trusted]
     for table, fewest in zip(tables, (FEWEST_ROWS, FEWEST_TRUSTED_ROWS), strict=False):
         if table.key(label) is None:
@@ -59,32 +57,43 @@ def encode(
 
     excluded = (key for key in doubtful.places if roles.get(key) == "exclude")
     columns = {key: Column(doubtful.name(key), "left out", "as asked") for key in excluded}
-    blocks, width = [], 0
+    blocks, width = {}, 0
+
+    def used_as(*uses: str) -> list[str]:
+        return [key for key in keys if columns[key].use in uses]
+
     for key in keys:
-        columns[key], block = encode_column(tables, key, marks, missing, roles.get(key, ""), old)
-        if block is not None and key not in roles and _copies_label(block, classes.given):
-            detail = "it repeats the label (--categorical keeps it)"
-            columns[key], block = Column(doubtful.name(key), "left out", detail), None
+        columns[key], block = encode_column(tables, key, marks, missing, roles.get(key, ""))
         if block is not None:
-            if len(keys) > MOST_GAP_MARKERS and columns[key].use == "number":
-                block = block[:, :1]
-            blocks.append(block)
-            width += block.shape[1]
+            is_bare = len(keys) > MOST_GAP_MARKERS and columns[key].use == "number"
+            blocks[key] = block[:, :1] if is_bare else block
+            width += blocks[key].shape[1]
             if width > MAX_FEATURES or len(block) * width > MAX_CELLS:
-                raise UsageError(
-                    f"the table is too large once encoded: {len(block):,} rows of {width:,}+ features. "
-                    f"The limit is {MAX_FEATURES:,} features and {MAX_CELLS:,} cells; --exclude columns."
-                )
-    if texts := [_words(tables, key) for key in keys if columns[key].use == "text"]:
-        blocks.append(text_features(texts, max(MAX_CELLS // len(texts[0]) - width, FEWEST_TEXT_FEATURES)))
+                limit = f"The limit is {MAX_FEATURES:,} features and {MAX_CELLS:,} cells; --exclude columns."
+                raise UsageError(f"too large: {len(block):,} rows encode as {width:,}+ features. {limit}")
+    if texts := [words(table.column(key) for table in tables) for key in used_as("text")]:
+        blocks[""] = text_features(texts, max(MAX_CELLS // len(texts[0]) - width, FEWEST_TEXT_FEATURES))
+    plain = {key: doubtful.column(key) for key in used_as("number", "category") if key not in roles}
+    for key in label_copies(plain, classes.given, blocks, missing):
+        columns[key] = Column(doubtful.name(key), "left out", "it repeats the label; --categorical keeps it")
+        width -= blocks.pop(key).shape[1]
     report = [columns[key] for key in doubtful.places if key in columns]
     if not blocks:
         reasons = "; ".join(f"{column.name!r}: {column.detail}" for column in report[:8])
         fix = "--numeric, --categorical and --text keep a column."
         raise UsageError(f"{doubtful.source} has no column to learn from ({reasons or 'no other'}). {fix}")
-    features = np.ascontiguousarray(np.concatenate([block.T for block in blocks]).T)
-    identifiers = [key for key in keys if columns[key].use == "identifier"]
-    twins = _twins(tables, features, identifiers, classes)
+    features = np.ascontiguousarray(np.concatenate([block.T for block in blocks.values()]).T)
+    identifiers = (words(table.column(key) for table in tables) for key in used_as("identifier"))
+    twins = find_twins(features, identifiers, classes.trusted) if trusted else np.full(len(doubtful), -1)
+    # Rows that were reviewed from the table need not show every class.
+    from_table = max((twins >= 0).sum(), (classes.former >= 0).sum()) >= len(classes.trusted) / 2
+    if options.absent_classes == "refuse" and not from_table and not classes.all_trusted:
+        absent = np.setdiff1d(classes.given[classes.given >= 0], classes.trusted)
+        raise UsageError(
+            f"the trusted rows in {tables[1].source} have no class {some(classes.names[k] for k in absent)}, "
+            f"which is in {doubtful.where(int(np.argmax(classes.given == absent[0])))}. Add trusted rows for "
+            "it; or pass --absent-classes keep if it is a real class, or --absent-classes wrong if a slip."
+        )
     features -= features.mean(axis=0, dtype=float)
     notes = [note for table in tables for note in table.notes] + list(classes.notes)
     if (twins >= 0).any():
@@ -118,43 +127,10 @@ def _shared_keys(tables: Sequence[InputTable], roles: dict[str, str]) -> list[st
     shared = set.intersection(*keys)
     differences = []
     for table, own in zip(tables, keys, strict=True):
-        # A trailing delimiter makes an empty column, and pandas stores its index as a nameless one.
-        named = [key for key in own - shared if not key.startswith(("index level", "unnamed: 0"))]
+        # Columns that `clean` or pandas added do not count, nor an empty one, as a trailing delimiter makes.
+        named = [key for key in own - shared if not ADDED_KEYS.fullmatch(key)]
         if extra := [key for key in named if any(map(word, table.column(key).to_pylist()))]:
             differences.append(f"only {table.source} has {some(sorted(map(table.name, extra)))}")
     if differences:
         raise UsageError(f"the tables' columns differ: {'; '.join(differences)}. Rename or --exclude them.")
     return sorted(shared)
-
-
-def _words(tables: Sequence[InputTable], key: str) -> np.ndarray:
-    return words(table.column(key) for table in tables)
-
-
-def _row_hashes(block: np.ndarray) -> np.ndarray:
-    return pd.util.hash_pandas_object(pd.DataFrame(block, copy=False), index=False).to_numpy()
-
-
-def _copies_label(block: np.ndarray, given: np.ndarray) -> bool:
-    """Whether the column is the label under other names: it would vouch for every wrong label."""
-    rows = np.flatnonzero(given >= 0)
-    values, labels = _row_hashes(block[rows]), given[rows]
-    return len(pd.unique(values)) == len(pd.unique(labels)) == len(pd.unique(values + labels.astype("u8")))
-
-
-def _twins(
-    tables: Sequence[InputTable], features: np.ndarray, identifiers: Sequence[str], classes: Classes
-) -> np.ndarray:
-    rows = len(tables[0])
-    if len(tables) == 1:
-        return np.full(rows, -1)
-    marks = {"": _row_hashes(features)} | {key: _words(tables, key) for key in identifiers}
-    # Two files may number their rows apart; identifiers are needed only where features repeat.
-    for frame in (pd.DataFrame({"": marks[""]}), pd.DataFrame(marks)):
-        prints = pd.util.hash_pandas_object(frame, index=False).to_numpy()
-        if len(pd.unique(prints[:rows])) >= 0.98 * rows:
-            verdicts = pd.Series(classes.trusted).groupby(prints[rows:]).agg(["idxmin", "nunique"])
-            agreed = verdicts["idxmin"][verdicts["nunique"] == 1]
-            return agreed.reindex(prints[:rows], fill_value=-1).to_numpy()
-    # Where rows repeat by chance, an equal row is not the same row.
-    return np.full(rows, -1)

@@ -13,13 +13,19 @@ from bisweep.errors import UsageError
 from bisweep.labels.options import MARK_NAMES, MAX_BYTES, ReadingOptions
 from bisweep.labels.reading.table import InputTable, Layout, check_size, fold, fold_name, no_such_column
 
-DELIMITERS = ",;\t|"
-HEADER_SEARCH_LINES = 50
+DELIMITERS, HEADER_SEARCH_LINES = ",;\t|", 50
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?")
 
 
 def read_delimited(path: Path, label: str, options: ReadingOptions) -> InputTable:
-    lines = _read_lines(path, options.encoding)
+    try:
+        with path.open(encoding=options.encoding, newline="") as file:
+            lines = file.readlines()
+    except LookupError as error:
+        raise UsageError(f"--encoding {options.encoding!r} is not a known text encoding.") from error
+    except UnicodeError as error:
+        fix = "Pass --encoding cp1252, utf-16 or another; save a workbook as CSV, and unpack an archive."
+        raise UsageError(f"{path} is not {options.encoding} text. {fix}") from error
     mark = "\ufeff" if lines and lines[0].startswith("\ufeff") else ""
     if not any(line.strip("\ufeff \t\r\n") for line in lines):
         raise UsageError(f"{path} is empty.")
@@ -32,20 +38,18 @@ def read_delimited(path: Path, label: str, options: ReadingOptions) -> InputTabl
     rows = _rows(path, lines, top, delimiter)
     _, header, names = next(rows)
     check_size(str(path), filled_lines, len(names) - 1)
-    records, starts, cells, empty = [], [], [], 0
+    kept, empty = [], 0
     for start, record, fields in rows:
         if fields == names:
             raise UsageError(f"{path}, line {start}, repeats the header. Delete that line.")
         if any(field.strip() for field in fields):
-            records.append(record)
-            starts.append(start)
-            cells.append(pa.array(fields, pa.string()))
+            kept.append((start, record, pa.array(fields, pa.string())))
         else:
             empty += 1
-    kept = max(len(records) - options.skip_footer, 0)
-    del records[kept:], starts[kept:], cells[kept:]
-    if not records:
+    if len(kept) <= options.skip_footer:
         raise UsageError(f"{path} has a header but no rows.")
+    starts, records, cells = zip(*kept[: len(kept) - options.skip_footer], strict=True)
+    del kept
     # Some programs end each row with a delimiter, but not the header.
     if set(map(len, cells)) == {len(names) + 1} and all(record.endswith(delimiter) for record in records):
         header, names = header + delimiter, [*names, ""]
@@ -57,24 +61,10 @@ def read_delimited(path: Path, label: str, options: ReadingOptions) -> InputTabl
     skipped = {"above the header": top, "with no values": empty, "at the end": options.skip_footer}
     notes = [f"{path}: skipped {count} line(s) {where}." for where, count in skipped.items() if count]
     table = InputTable(str(path), pa.table(columns, names=names), layout, notes)
-    last = columns[0][-1].as_py()
-    if TOTAL.fullmatch(fold(last)) and columns[0].to_pylist().count(last) == 1:
+    if TOTAL.fullmatch(fold(last := columns[0][-1].as_py())) and columns[0].to_pylist().count(last) == 1:
         where = table.where(len(table) - 1)
         raise UsageError(f"{where}, looks like totals ({last!r}). Delete it, or pass --skip-footer 1.")
     return table
-
-
-def _read_lines(path: Path, encoding: str) -> list[str]:
-    try:
-        with path.open(encoding=encoding, newline="") as file:
-            return file.readlines()
-    except LookupError as error:
-        raise UsageError(f"--encoding {encoding!r} is not a known text encoding.") from error
-    except UnicodeError as error:
-        raise UsageError(
-            f"{path} is not {encoding} text. Name its encoding, such as --encoding cp1252 or "
-            "--encoding utf-16; save a workbook as CSV, and unpack an archive."
-        ) from error
 
 
 def _find_header(path: Path, lines: Sequence[str], label: str, options: ReadingOptions) -> tuple[int, str]:
@@ -88,10 +78,10 @@ def _find_header(path: Path, lines: Sequence[str], label: str, options: ReadingO
         if top and lines[top - 1].count('"') % 2 and top > options.skip_rows:
             continue  # the rest of a quoted cell
         ahead = lines[top : top + HEADER_SEARCH_LINES]
-        splits = {each: next(csv.reader(ahead, delimiter=each)) for each in given or DELIMITERS}
-        named = {each: [name for name in names if name.strip()] for each, names in splits.items()}
+        splits = {mark: next(csv.reader(ahead, delimiter=mark)) for mark in given or DELIMITERS}
+        named = {mark: [name for name in names if name.strip()] for mark, names in splits.items()}
         above, widest = widest, max(widest, *named.values(), key=len)
-        fits = [each for each, names in named.items() if len(names) > 1 and key in map(fold_name, names)]
+        fits = [mark for mark, names in named.items() if len(names) > 1 and key in map(fold_name, names)]
         if len(fits) > 1:
             raise UsageError(f"{path}, line {top + 1}, splits at any of {fits}. Choose with --delimiter.")
         if fits and len(above) >= len(named[fits[0]]):
@@ -117,10 +107,8 @@ def _rows(path: Path, lines: list[str], top: int, delimiter: str) -> Iterator[tu
             lines[start:end] = [""] * (end - start)  # or the file would be in memory twice
             start = end
     except csv.Error as error:
-        raise UsageError(
-            f"{path}, line {start + 1}: a quote is not closed where its cell ends ({error}). "
-            'Inside a quoted cell, write a quote as "".'
-        ) from error
+        fault = f"{path}, line {start + 1}: a quote is not closed where its cell ends ({error})."
+        raise UsageError(f'{fault} Inside a quoted cell, write a quote as "".') from error
 
 
 def _check_widths(path: Path, starts: Sequence[int], widths: Sequence[int], expected: int, top: int) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bisweep.errors import UsageError
-from bisweep.labels.options import ADDED_COLUMNS, MAX_CELLS, MAX_ROWS
+from bisweep.labels.options import MAX_CELLS, MAX_ROWS, WRITTEN_COLUMNS
 
 
 def fold(text: str) -> str:
@@ -48,8 +48,7 @@ class Layout:
 
     header: str  # with its byte-order mark, if any
     records: Sequence[str]
-    #: The line on which each record starts.
-    lines: Sequence[int]
+    lines: Sequence[int]  # on which each record starts
     delimiter: str
     newline: str
     encoding: str
@@ -57,8 +56,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class InputTable:
-    #: What messages call it.
-    source: str
+    source: str  # what messages call it
     cells: pa.Table
     layout: Layout | None = None
     notes: Sequence[str] = ()
@@ -90,7 +88,7 @@ class InputTable:
         return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
     def check_names_free(self) -> None:
-        if taken := [name for name in self.names if name in ADDED_COLUMNS]:
+        if taken := [name for name in self.names if name in WRITTEN_COLUMNS]:
             raise UsageError(f"{self.source} already has {some(taken)}, which the result adds. Rename them.")
 
     def where(self, row: int) -> str:

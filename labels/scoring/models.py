@@ -1,12 +1,16 @@
 """Models that score each row's classes without that row's own label, at the cost of one fit."""
 
+from functools import partial
+
 import torch
 from sklearn.ensemble import ExtraTreesRegressor
 from torch import Tensor
 
-MOST_DIRECTIONS, MOST_LANDMARKS, SAMPLE_ROWS = 512, 1200, 10_000
-#: Rows times landmarks: this bounds the kernel model's memory.
-KERNEL_CELLS = 120_000_000
+#: Kernel cells are rows times landmarks, and bound the kernel model's memory.
+MOST_DIRECTIONS, MOST_LANDMARKS, KERNEL_CELLS, SAMPLE_ROWS = 512, 1200, 120_000_000, 10_000
+#: Trees earn their time on ordinary columns, not on pixels, embeddings or text.
+FOREST_FEATURES = 200
+FOREST = partial(ExtraTreesRegressor, min_samples_leaf=3, max_features=0.4, bootstrap=True)
 
 
 def sample(rows: int, most: int, seed: int) -> Tensor:
@@ -14,7 +18,7 @@ def sample(rows: int, most: int, seed: int) -> Tensor:
 
 
 def compress(features: Tensor, seed: int) -> Tensor:
-    """A wide table keeps only its leading principal components. `features` must be centred."""
+    """The leading principal components of a wide table. `features` must be centred."""
     if features.shape[1] <= MOST_DIRECTIONS:
         return features
     some = features[sample(len(features), SAMPLE_ROWS, seed)]
@@ -61,15 +65,12 @@ class Ridge:
         #: `[components, penalties]` and `[rows, penalties]`
         self.gains, self.leverages = gains[:, usable], leverages[:, usable]
 
-    def held_out(self, targets: Tensor) -> Tensor:
-        """`[n, classes]` scores, where row i's come from a fit to every target but row i's."""
-        return self._fit(targets)[0]
-
-    def taught_by(self, rows: Tensor, targets: Tensor) -> Tensor:
-        """Every row's scores, from the `targets` of the masked `rows` alone. Their own are held out."""
-        small = Ridge(self.components[rows])
-        held_out, weights = small._fit(targets)
-        scores = self.components @ weights + targets.mean(dim=0) - small.centre @ weights
+    def held_out(self, targets: Tensor, rows: Tensor | None = None) -> Tensor:
+        """`[n, classes]` scores, each from a fit to the other rows' targets, or to the other masked rows'."""
+        if rows is None:
+            return self._fit(targets)[0]
+        held_out, weights = (small := Ridge(self.components[rows]))._fit(targets[rows])
+        scores = self.components @ weights + targets[rows].mean(dim=0) - small.centre @ weights
         return scores.index_put_((rows,), held_out)
 
     def _fit(self, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,24 +86,24 @@ class Ridge:
         return targets - misses(best, slice(None)), self.axes @ weights[best]
 
 
-class Forest:
-    """Randomised trees, scored out of bag. They cope with thresholds, skew and useless columns."""
+class Models:
+    """Two ridge regressions and, for a narrow table, randomised trees, which cope with skew."""
 
-    def __init__(self, features: Tensor, seed: int) -> None:
-        self.features, self.seed = features, seed
+    def __init__(self, compact: Tensor, plain: Tensor, rows: Tensor, seed: int) -> None:
+        """Take `compact` over. It stands for these `rows` of `plain`, the features other than text."""
+        self.ridges, self.seed = [Ridge(kernel_features(compact, seed)), Ridge(compact)], seed
+        self.plain = plain[rows].numpy() if 0 < plain.shape[1] <= FOREST_FEATURES else None
 
-    def held_out(self, targets: Tensor) -> Tensor:
-        return self.taught_by(torch.ones(len(targets), dtype=torch.bool), targets)
-
-    def taught_by(self, rows: Tensor, targets: Tensor) -> Tensor:
-        forest = ExtraTreesRegressor(
-            min_samples_leaf=3,
-            max_features=0.4,
-            bootstrap=True,
-            max_samples=min(len(targets), SAMPLE_ROWS),
-            oob_score=lambda truth, predicted: 0.0,
-            random_state=self.seed,
-        ).fit(self.features[rows].numpy(), targets.numpy())
-        held_out = torch.from_numpy(forest.oob_prediction_)
-        scores = held_out if rows.all() else torch.from_numpy(forest.predict(self.features.numpy()))
-        return scores.clone().index_put_((rows,), held_out).float()
+    def scores(self, targets: Tensor, rows: Tensor | None = None) -> list[Tensor]:
+        """Each model's standardised scores, as in `Ridge.held_out`."""
+        scores = [ridge.held_out(targets, rows) for ridge in self.ridges]
+        if self.plain is not None:
+            fitted = slice(None) if rows is None else rows.numpy()
+            most = min(len(targets[fitted]), SAMPLE_ROWS)
+            forest = FOREST(max_samples=most, oob_score=lambda truth, guess: 0.0, random_state=self.seed)
+            forest.fit(self.plain[fitted], targets[fitted].numpy())
+            predicted = forest.oob_prediction_ if rows is None else forest.predict(self.plain)
+            predicted[fitted] = forest.oob_prediction_
+            scores.append(torch.from_numpy(predicted).float())
+        centred = [tensor - tensor.mean(dim=0) for tensor in scores]
+        return [tensor / tensor.std().clamp(min=1e-6) for tensor in centred]

@@ -115,9 +115,9 @@ def test_the_noise_model_recovers_a_known_transition_and_is_calibrated():
     truth = logits.softmax(dim=1).multinomial(1, generator=generator)[:, 0]
     given = transition[truth].multinomial(1, generator=generator)[:, 0]
     trusted = torch.arange(8000) < 1000
-    scores = torch.stack([logits / 7, torch.randn(8000, 3, generator=generator)], dim=2)
+    scores = [logits / 4, torch.randn(8000, 3, generator=generator)]
 
-    noise = NoiseModel(scores, torch.where(trusted, truth, given), trusted, seed=0)
+    noise = NoiseModel(scores, given.where(~trusted, -1), truth.where(trusted, -1), seed=0, slips=True)
     torch.testing.assert_close(noise.transition(), transition, atol=0.03, rtol=0)
     exact = logits.softmax(dim=1) * transition.T[given]
     assert (noise.posterior(given) - exact / exact.sum(dim=1, keepdim=True)).abs().mean() < 0.02

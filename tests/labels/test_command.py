@@ -22,7 +22,7 @@ def test_it_finds_the_wrong_rows_and_estimates_their_share(
     assert (summary["rows"], summary["flagged"], summary["sweep"]) == (120, 12, None)
     low, high = summary["wrong_share_interval"]
     assert 0 < low < 0.1 < high < 0.25 and not summary["systematic"]
-    shares = {each["label"]: each["wrong_share"] for each in summary["classes"]}
+    shares = {entry["label"]: entry["wrong_share"] for entry in summary["classes"]}
     assert shares == pytest.approx(wrong.groupby(doubtful["kind"]).mean().to_dict(), abs=0.02)
     assert sure.read_text() == trusted.to_csv(index=False)
 
@@ -77,14 +77,14 @@ def test_inputs_are_never_overwritten(name, link, save, run_clean, doubtful, tru
 def test_a_failed_run_leaves_the_old_output_and_nothing_else(
     save, run_clean, doubtful, tmp_path, monkeypatch
 ):
-    def fill_the_disk(layout, path, added):
+    def fill_the_disk(layout, path, rows, added):
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(files, "_write_as_typed", fill_the_disk)
     path, out = save(doubtful), save("old", "out.csv")
     with pytest.raises(UsageError, match=r"cannot write.*No space left"):
-        run_clean(path, out)
+        run_clean(path, out, "--overwrite")
     assert out.read_text() == "old" and set(tmp_path.iterdir()) == {path, out}
 
 
@@ -112,3 +112,45 @@ def test_the_help_and_the_task_list_stay_light():
         "import bisweep.labels.task; assert 'pandas' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda text: text.replace("\n", ",seen\n"), lambda text: text.replace("true", "false")]
+)
+def test_a_reviewers_work_is_overwritten_only_on_request(edit, save, run_clean, doubtful, tmp_path):
+    path, out = save(doubtful), tmp_path / "out.csv"
+    run_clean(path, out, "--seed", 1)
+    run_clean(path, out)
+    written = out.read_text()
+    for kept in (save(edit(written), "out.csv"), save(edit(written), "never-written.csv")):
+        with pytest.raises(UsageError, match=r"not as clean wrote it.*--overwrite"):
+            run_clean(path, kept)
+        assert kept.read_text() == edit(written)
+    run_clean(path, out, "--overwrite")
+    assert out.read_text() == written
+
+
+def test_work_that_is_saved_during_a_run_is_kept(tmp_path):
+    out = tmp_path / "out.csv"
+    with pytest.raises(UsageError, match="not as clean wrote it"), files.output(out, []):
+        out.write_text("mine")
+    assert out.read_text() == "mine"
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_sample_that_someone_has_begun_is_kept(suffix, save, run_clean, doubtful, truth, tmp_path):
+    path, out = save(doubtful.assign(kind=truth)), tmp_path / f"out{suffix}"
+    first, second = (tmp_path / f"out.sample-{number}{suffix}" for number in (1, 2))
+    printed = run_clean(path, out)
+    assert "There is no estimate" in printed and str(first) in printed and "estimated" not in printed
+    first.write_text("begun")
+    assert run_clean(path, out, "--json")["sample"] == str(second) and first.read_text() == "begun"
+    assert run_clean(path, out, "--trusted", second, "--json")["wrong_share"] < 0.01
+
+
+def test_rows_cut_from_the_result_serve_as_trusted_rows(save, run_clean, doubtful, truth, tmp_path):
+    path, out = save(doubtful), tmp_path / "out.csv"
+    run_clean(path, out)
+    top = pd.read_csv(out).assign(kind=truth).nlargest(15, "suspicion")
+    summary = run_clean(path, out, "--trusted", save(top, "top.csv"), "--json")
+    assert summary["flagged"] == 12 and pd.read_csv(out)["suspicion"][top.index].isin([0, 1]).all()

@@ -219,3 +219,19 @@ def test_text_is_told_from_keys_and_categories(read, doubtful):
     )
     uses = [column.use for column in read(pd.concat([frame, frame[:9]]), text=["path"]).columns[2:]]
     assert uses == ["category", "text", "text", "identifier", "text"]
+
+
+def test_checked_rows_are_found_again_after_a_spreadsheet_has_saved_them(read, doubtful):
+    rows = doubtful.index
+    table = doubtful.assign(
+        zip=[f"0{row % 4}123" for row in rows], day=[f"2024-01-{row % 19 + 10}" for row in rows]
+    )
+    table["weight"] /= 7
+    saved = (
+        table[:20].round(6).astype({"zip": int}).assign(day=[f"1/{row % 19 + 10}/2024" for row in rows[:20]])
+    )
+    assert read(table, saved).twins.tolist() == [*range(20), *[-1] * 100]
+
+
+def test_checked_rows_are_found_in_a_table_with_copies(read, doubtful):
+    assert (read(pd.concat([doubtful, doubtful[:30]]), doubtful[20:40]).twins >= 0).sum() == 30

@@ -60,9 +60,12 @@ def test_settings_reach_the_reader(settings):
         CleaningTable(**{**settings, "label": "knid"}).prepare()
 
 
-def test_text_changes_the_encoding_only_if_it_is_named(settings, save, doubtful, trusted):
+def test_a_table_is_read_as_clean_reads_it(settings, save, read, doubtful, trusted):
+    """So a sweep that 0.2.0 stored on this table, without its text, is refused by the checksum."""
     plain = CleaningTable(**settings).prepare()
-    for frame, name in ((doubtful, "table.csv"), (trusted, "trusted.csv")):
-        save(frame.assign(remark=[f"lot {row} of {name}" for row in frame.index]), name)
-    assert CleaningTable(**settings).prepare() == plain
-    assert CleaningTable(**settings, text="remark").splits(0).train.features.shape[1] > 100
+    frames = [frame.assign(remark=[f"lot {row}" for row in frame["price"]]) for frame in (doubtful, trusted)]
+    features = read(*frames).features
+    task = CleaningTable(**settings)
+    assert task.prepare() != plain and features.shape[1] > 100
+    assert task.splits(0).train.features.tolist() == features[:120].tolist()
+    assert CleaningTable(**settings, exclude="remark").prepare() == plain
