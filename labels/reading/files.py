@@ -30,10 +30,9 @@ Tables = tuple[InputTable, InputTable | None]
 def read_tables(path: Path, trusted: Path | None, label: str, options: ReadingOptions) -> Tables:
     if min(options.skip_rows, options.skip_footer) < 0:
         raise UsageError("--skip-rows and --skip-footer cannot be negative.")
-    table = read_table(path, label, options)
+    # Lines counted in one file would be rows lost from the other.
+    table, unskipped = read_table(path, label, options), replace(options, skip_rows=0, skip_footer=0)
     try:
-        # Lines counted in one file would be rows lost from the other.
-        unskipped = replace(options, skip_rows=0, skip_footer=0)
         return table, read_table(trusted, label, unskipped) if trusted else None
     except UsageError as error:
         aside = " (Lines are never skipped on request in the trusted file: delete them there.)"

@@ -92,8 +92,7 @@ class InputTable:
             raise UsageError(f"{self.source} already has {some(taken)}, which the result adds. Rename them.")
 
     def where(self, row: int) -> str:
-        place = f"line {self.layout.lines[row]}" if self.layout else f"row {row} (counting from 0)"
-        return f"{self.source}, {place}"
+        return self.source + (f", line {self.layout.lines[row]}" if self.layout else f", row {row} (from 0)")
 
 
 def from_frame(source: str, frame: pd.DataFrame) -> InputTable:

@@ -51,8 +51,9 @@ class Judgement:
         own = models.scores(targets, self.trusted) if self.anchored else []
 
         noise, slips = self._fit(scores + own), True
-        if not (own or self.pairs.any()) and self._share(noise.posterior(self.given)) > LEAST_SHARE:
-            # Where the models are weak, many slips fit a clean table too, so they must be proved.
+        # Unless the rows form clear clusters, many slips fit a clean table too, so they must be proved.
+        unclear = not (own or self.pairs.any()) and self.confidence.std() > self.confidence.mean() / 2
+        if unclear and self._share(noise.posterior(self.given)) > LEAST_SHARE:
             slips = bool(self._fit(scores, slips=False).misfit - noise.misfit > PROOF)
         # A second fit, to the posterior, would let the pairs' true labels back into their own scores.
         if self.sample.any() or not self.pairs.any():
@@ -89,6 +90,7 @@ class Judgement:
 
     def _sort_trusted_rows(self, scores: Tensor) -> None:
         rest, lead = ~self.trusted & (self.given >= 0), leads(scores, self.given)
+        self.confidence = leads(scores, scores.argmax(dim=1))
 
         def p_value(rows: Tensor, values: Tensor) -> float:
             return ks_2samp(values[rows], values[rest], method="asymp").pvalue if rows.any() else 0.0
@@ -102,7 +104,7 @@ class Judgement:
         self.look_uncorrected = likeness > 0.1 and crowding < 0.35
         self.given = self.former.where((self.former >= 0) | self.agreeing, self.given)
         self.pairs, unpaired = self.trusted & (self.given >= 0), self.trusted & (self.given < 0)
-        self.sample = unpaired & bool(p_value(unpaired, leads(scores, scores.argmax(dim=1))) > 0.01)
+        self.sample = unpaired & bool(p_value(unpaired, self.confidence) > 0.01)
         # A review from the top of a ranking never reaches the less suspect half.
         low_ranked = int((leads(scores, self.given)[self.pairs] > lead[rest].median()).sum())
         self.random_pairs = 2 * low_ranked if low_ranked >= 5 else 0
