@@ -37,6 +37,7 @@ TOKEN_RUNS = {
     "scale.py": ("--steps 10 --sizes 3 30", None, r"peak MiB +\d+ +\d+"),
     "sweeps.py": ("--steps 10 --rounds 1", None, r"lean / pruned: \d"),
     "startup.py": ("--rounds 1", None, r"\d times"),
+    "tracking.py": ("--trials 2", None, r"\d times less"),
     "plain_compare.py": ("--trials 2 --cost 20", None, r"\d times as long"),
 }
 

@@ -203,9 +203,9 @@ def report(arguments: Namespace) -> int:
 
 
 def serve_ui(arguments: Namespace) -> int:
-    from bisweep.orchestrator.tracking.ui import serve
+    from bisweep.orchestrator.commands.ui import ui
 
-    serve(arguments.folder, arguments.port, arguments.tracking_uri, partial(print, flush=True))
+    ui(arguments.folder, arguments.port, arguments.tracking_uri, partial(print, flush=True))
     return 0
 
 

@@ -72,35 +72,39 @@ class Progress:
         done = sum(seconds[_kind(run)] * run.progress for run in runs)
         remaining = self._remaining(runs)
         left = sum(seconds[kind] * count for kind, count in remaining.items())
-        share = done / (done + left or 1)
 
         ended = [run for run in runs if run.status != "unfinished"]
         planned = sum(
             group.trials * max(group.searches, spec.looks[0].searches) for group in spec.groups.values()
         )
-        parts = [f"{share:.0%}", f"{sum(run.role == 'search' for run in ended)}/{planned} trials"]
+        trials = sum(run.role == "search" for run in ended)
+        parts = [f"{trials}/{planned} trials"]
         if finals := sum(run.is_showcase for run in runs):
             parts.append(f"{sum(run.is_showcase for run in ended)}/{finals} final runs")
         if failed := sum(run.status == "failed" for run in ended):
             parts.append(f"{failed} failed")
-        if (pace := self._pace(runs, seconds)) is None:
+        # Small trials may all end between two looks, and MLflow's backlog is then most of what is left.
+        pace = self._pace(runs, seconds) or (1.0 if trials >= planned else None)
+        if pace is None or self._tracker.trouble:
             parts.append("time left unknown")
         else:
-            wall = max(pace * left, self._tracker.seconds_to_store(sum(remaining.values())))
+            to_store = max(sum(remaining.values()), planned - trials)  # a pruned trial takes MLflow as long
+            left = max(left, self._tracker.seconds_to_store(to_store) / pace)
             is_open = (
                 not finals
                 and spec.seeds
                 and max(group.searches for group in spec.groups.values()) < spec.looks[-1].searches
             )
             parts.append(
-                f"about {duration(wall)} left{', unless more searches are needed' if is_open else ''}"
+                f"about {duration(pace * left)} left{', unless more searches are needed' if is_open else ''}"
             )
         if best := sorted(leaders(runs, spec.criterion).values(), key=spec.criterion.loss):
             scores = (f"{run.group} {spec.criterion.of(run):.4g}" for run in best)
             parts.append(f"best {spec.criterion.name}: {', '.join(islice(scores, LEADERS_SHOWN))}")
         if delay := self._tracker.delay():
             parts.append(delay)
-        return share, " | ".join(parts)
+        share = done / (done + left or 1)
+        return share, " | ".join([f"{share:.0%}", *parts])
 
     def _seconds_per_run(self, runs: Sequence[Run]) -> dict[tuple[str, bool], float]:
         """What a whole run of each kind has taken. A kind that has not run counts as like the others."""

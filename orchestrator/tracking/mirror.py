@@ -5,11 +5,14 @@ A run is found by its `bisweep.key` tag. Its `bisweep.revision` tag, written las
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
+from statistics import fmean
 
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Run as TrackedRun
 
 from bisweep.orchestrator.model.run import Run
 from bisweep.orchestrator.store.ledger import Ledger
@@ -32,8 +35,9 @@ _REVISION = "bisweep.revision"
 @dataclass
 class _Copy:
     run_id: str
-    status: str
-    revision: int
+    start: int
+    status: str = ""
+    revision: int = 0
     model: str | None = None
     last_step: int = -1
 
@@ -47,12 +51,14 @@ class Mirror:
         self._at_once = RUNS_AT_ONCE if store.uri.startswith("http") else 1
         self._due: dict[str, float] = {}
         self._scores: dict[str, float] = {}
-        self._runs_sent, self._seconds_spent = 0, 0.0
+        #: What each of the latest runs, and of the latest sets of outputs, took to send.
+        self._run_seconds, self._output_seconds = deque([0.0], 400), deque([0.0], 10)
         self._copies: dict[str, _Copy] = {}
-        found = store.runs(self._client, self._experiment)
-        for tracked in sorted(found, key=lambda run: -int(run.data.tags.get(_REVISION, 0))):
+        for tracked in sorted(store.runs(self._client, self._experiment), key=_revision, reverse=True):
             tags, info = tracked.data.tags, tracked.info
-            copy = _Copy(info.run_id, info.status, int(tags.get(_REVISION, 0)), tags.get("bisweep.model"))
+            copy = _Copy(
+                info.run_id, info.start_time, info.status, _revision(tracked), tags.get("bisweep.model")
+            )
             if self._copies.setdefault(tags["bisweep.key"], copy) is not copy:
                 self._client.delete_run(info.run_id)  # from a request that timed out, yet arrived
 
@@ -74,8 +80,10 @@ class Mirror:
         keys = [key for key in running if key in self._ledger.revisions()]
         self._send_all([*dict.fromkeys(keys + [run.key for run in self._changed()])], goes_on, is_live=False)
 
-    def seconds_per_run(self) -> float:
-        return self._seconds_spent / (self._runs_sent or 1)
+    def seconds_to_store(self, more_runs: float) -> float:
+        """How long the runs that MLflow lacks will take, and so many more, at the latest pace."""
+        outputs = sum(map(_has_outputs, self._changed())) * fmean(self._output_seconds.copy())
+        return outputs + (self.backlog() + more_runs) * fmean(self._run_seconds.copy())
 
     def backlog(self) -> int:
         """How many runs have ended and are still to be sent."""
@@ -133,12 +141,11 @@ class Mirror:
                 with ThreadPool(size) as pool:  # whose threads, unlike an executor's, hold up no exit
                     pool.map(self._request, records)
             for run, record in zip(runs, records, strict=True):
-                copy = self._copies.setdefault(run.key, _Copy(record.run_id or "", "", 0))
+                copy = self._copies.setdefault(run.key, _Copy(record.run_id or "", record.start))
                 copy.status, copy.revision = record.status, int(record.tags[_REVISION])
                 copy.last_step = record.metrics[-1].step if record.metrics else copy.last_step
                 self._due[run.key] = started + LIVE_SECONDS
-            self._runs_sent += len(runs)
-            self._seconds_spent += time.monotonic() - started
+            self._run_seconds += [(time.monotonic() - started) / len(runs)] * len(runs)
             for run in filter(_has_outputs, runs):
                 if is_live and goes_on():
                     self._send_outputs(run, self._copies[run.key])
@@ -147,7 +154,8 @@ class Mirror:
         record = record_of(run, self._store.spec, self._ledger.points(run.key), number, is_live)
         record.tags[_REVISION] = str(run.revision - _has_outputs(run))  # which follow
         if copy := self._copies.get(run.key):
-            record.run_id, record.parameters = copy.run_id, {} if copy.revision else record.parameters
+            record.run_id, record.start = copy.run_id, copy.start
+            record.parameters = {} if copy.revision else record.parameters  # MLflow lets none change
             # The last point again, since scores may have joined it.
             record.metrics = [point for point in record.metrics if point.step >= copy.last_step]
         return record
@@ -171,6 +179,7 @@ class Mirror:
         client.log_batch(record.run_id, metrics, parameters, [RunTag(*tag) for tag in tags.items()])
 
     def _send_outputs(self, run: Run, copy: _Copy) -> None:
+        started = time.monotonic()
         try:
             copy.model = self._outputs.send(run, copy.run_id, copy.model)
         except Exception as error:
@@ -181,6 +190,11 @@ class Mirror:
         else:
             self._client.set_tag(copy.run_id, _REVISION, run.revision)
         copy.revision = run.revision
+        self._output_seconds.append(time.monotonic() - started)
+
+
+def _revision(tracked: TrackedRun) -> int:
+    return int(tracked.data.tags.get(_REVISION, 0))
 
 
 def _has_outputs(run: Run) -> bool:

@@ -1,5 +1,6 @@
 """Sends MLflow the files of a winner's or a control's run: its details, its v and θ, and its model."""
 
+import json
 import re
 import shutil
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from bisweep.orchestrator.model.run import Run
@@ -59,19 +61,29 @@ class Outputs:
         """Log and register a saved model, and return its URI. A call that was cut short may be repeated."""
         client = self.client
         begun = client.search_logged_models([self.experiment], f"source_run_id = '{run_id}'")
-        model = begun[0] if begun else client.create_logged_model(self.experiment, "model", run_id)
+        name = re.sub(r"""[/:.%"']""", "_", f"{run.group} seed {run.seed}")  # MLflow refuses these
+        model = begun[0] if begun else client.create_logged_model(self.experiment, name, run_id)
         self.store.check_location(model.artifact_location)
         client.log_model_artifacts(model.model_id, str(folder))
         if model.status != LoggedModelStatus.READY:
             client.finalize_logged_model(model.model_id, "READY")
             client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
-        if not client.search_model_versions(f"run_id = '{run_id}'"):
-            self._register(f"{self.store.spec.experiment} {run.group}", model, run_id)
+        version = (client.search_model_versions(f"run_id = '{run_id}'") or [self._register(run, model)])[0]
+        # The UI calls a model registered by this tag, which only `mlflow.register_model` sets.
+        registered = json.dumps([{"name": version.name, "version": version.version}])
+        client.set_logged_model_tags(model.model_id, {"mlflow.modelVersions": registered})
         client.set_tag(run_id, "bisweep.model", model.model_uri)
         return str(model.model_uri)
 
-    def _register(self, label: str, model: LoggedModel, run_id: str) -> None:
+    def _register(self, run: Run, model: LoggedModel) -> ModelVersion:
         """Add a version to the winner's registered model, which has one for each seed."""
+        spec = self.store.spec
+        # What differs comes first, since the UI cuts long names short. An older sweep keeps to its names.
+        label = (
+            f"{run.group} {spec.id[:8]} {spec.name[:100]}"
+            if spec.protocol > 1
+            else f"{spec.experiment} {run.group}"
+        )
         name = re.sub(r"[^\w.=-]+", "-", label).strip("-")[-250:]  # it must be usable in a models:/ URI
         try:
             self.client.create_registered_model(name)
@@ -79,4 +91,6 @@ class Outputs:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         # Not by its models:/ URI, which MLflow would look up in the process's default store.
-        self.client.create_model_version(name, model.artifact_location, run_id, model_id=model.model_id)
+        return self.client.create_model_version(
+            name, model.artifact_location, model.source_run_id, model_id=model.model_id
+        )

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bisweep.orchestrator.model.run import Run
-from bisweep.orchestrator.model.spec import SweepSpec
+from bisweep.orchestrator.model.spec import Group, SweepSpec
 from bisweep.orchestrator.store.ledger import TimedPoint
-from bisweep.search_spaces.axes import is_varied
+from bisweep.search_spaces.axes import Range, is_varied
 from bisweep.search_spaces.method_space import short
 
 LONGEST_NAME, LONGEST_VALUE = 250, 5000
@@ -29,15 +29,19 @@ class Point(NamedTuple):
 class Record:
     name: str
     status: str
-    #: In milliseconds. They differ by the time in training, which MLflow shows as the run's duration.
+    #: In milliseconds. The duration is the time in training.
     start: int
-    end: int | None
+    duration: int
     tags: dict[str, str]
     parameters: dict[str, str]
     #: In the order of their steps.
     metrics: list[Point]
     #: MLflow's id for the run, once it has one.
     run_id: str | None = None
+
+    @property
+    def end(self) -> int | None:
+        return None if self.status == "RUNNING" else self.start + self.duration
 
 
 def record_of(run: Run, spec: SweepSpec, points: list[TimedPoint], number: int, is_live: bool) -> Record:
@@ -46,11 +50,18 @@ def record_of(run: Run, spec: SweepSpec, points: list[TimedPoint], number: int, 
     start = points[0][1] if points else time.time_ns() // 1_000_000
     task = {f"task.{name}": value for name, value in spec.task_settings.items()}
     parameters = {**run.settings, **task, "method": run.method, "seed": run.seed}
+    for name, value in run.settings.items():
+        if (
+            (logarithm := logarithm_name(name, spec.groups.get(run.group)))
+            and isinstance(value, int | float)
+            and value > 0
+        ):
+            parameters[logarithm] = round(math.log10(value), 3)
     return Record(
         _name(run, spec)[:LONGEST_NAME],
         _STATUSES.get(status, "FAILED"),
         start,
-        None if status == "running" else start + round(1000 * run.seconds),
+        round(1000 * run.seconds),
         _tags(run, spec, status, number),
         {name: str(value)[:LONGEST_VALUE] for name, value in parameters.items()},
         _metrics(run, points),
@@ -60,6 +71,16 @@ def record_of(run: Run, spec: SweepSpec, points: list[TimedPoint], number: int, 
 def metric_name(name: str) -> str:
     """A name that MLflow accepts. It refuses a whole batch over one such as `acc@1`."""
     return re.sub(r"[^\w -]", "_", name)[:LONGEST_NAME]
+
+
+def logarithm_name(setting: str, group: Group | None) -> str | None:
+    """The parameter with a setting's logarithm, if it has one. MLflow's parallel coordinates are linear."""
+    if setting.endswith("_lr"):
+        return f"Log10_{setting}"  # sorts first, and MLflow's Compare page draws the first three
+    axis = group and group.axes.get(setting)
+    return (
+        f"log10_{setting}" if isinstance(axis, Range) and axis.log and isinstance(axis.low, float) else None
+    )
 
 
 def _name(run: Run, spec: SweepSpec) -> str:

@@ -96,6 +96,11 @@ class Store:
         return self.spec.tracking_uri is None
 
     @property
+    def is_named(self) -> bool:
+        """Whether this user has named the store. A folder may be anyone's, so its word is not enough."""
+        return bool(self.named) and public_uri(self.named or "") == self.spec.tracking_uri
+
+    @property
     def file(self) -> Path:
         return self.folder / self.file_name
 
@@ -106,10 +111,10 @@ class Store:
 
     @property
     def uri(self) -> str:
-        """What a client connects to. A folder may be anyone's, so its own word for a server is not enough."""
+        """What a client connects to."""
         if self.is_local:
             return database.sqlite_uri(self.file)
-        if not self.named or public_uri(self.named) != self.spec.tracking_uri:
+        if not (self.named and self.is_named):
             raise UsageError(
                 "only a store that you name is contacted, with --tracking-uri or MLFLOW_TRACKING_URI"
             )

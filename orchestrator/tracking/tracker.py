@@ -67,7 +67,7 @@ class Tracker:
 
     def seconds_to_store(self, more_runs: float) -> float:
         """How long MLflow will take over the runs that it lacks, and so many more, at its pace so far."""
-        return (mirror.backlog() + more_runs) * mirror.seconds_per_run() if (mirror := self._mirror) else 0.0
+        return mirror.seconds_to_store(more_runs) if (mirror := self._mirror) else 0.0
 
     def scores(self) -> dict[str, float]:
         """The criterion of each finished run that selection looks at, by key."""
@@ -81,13 +81,10 @@ class Tracker:
         """Leave no run RUNNING, and send what fits into a few seconds, even if the server hangs."""
         self._closing.set()
         deadline = time.monotonic() + CLOSING_SECONDS
+        self._in_thread(lambda mirror: mirror.wind_up(lambda: time.monotonic() < deadline), CLOSING_SECONDS)
 
-        def wind_up(mirror: "Mirror") -> None:
-            mirror.wind_up(lambda: time.monotonic() < deadline)
-
-        thread = threading.Thread(target=self._attempt, args=(wind_up,), name="tracker", daemon=True)
-        thread.start()
-        thread.join(CLOSING_SECONDS)
+    def _goes_on(self) -> bool:
+        return not self._closing.is_set()
 
     def _follow(self) -> None:
         self._closing.wait(HEAD_START_SECONDS)
@@ -99,15 +96,15 @@ class Tracker:
             if self._to_import:
                 with suppress(ImportError):  # the module is private to torch
                     import_module(self._to_import.pop())
-            self._attempt(lambda mirror: mirror.catch_up(False, lambda: not self._closing.is_set()))
+            self._attempt(lambda mirror: mirror.catch_up(everything=False, goes_on=self._goes_on))
 
     def _insist(self, question: Callable[["Mirror"], Answer]) -> Answer:
         def caught_up(mirror: "Mirror") -> Answer:
-            mirror.catch_up(everything=True)
+            mirror.catch_up(everything=True, goes_on=self._goes_on)
             return question(mirror)
 
         started = last_away = time.monotonic()
-        while (answer := self._attempt(caught_up)) is None:
+        while (answer := self._in_thread(caught_up)) is None:
             now = time.monotonic()
             if self._is_away and not self._store.is_local:
                 last_away = now
@@ -115,6 +112,18 @@ class Tracker:
                 raise SweepStopped(f"cannot write to MLflow at {self._store.shown}: {self.trouble}")
             time.sleep(SYNC_SECONDS)
         return answer
+
+    def _in_thread(
+        self, question: Callable[["Mirror"], Answer], seconds: float | None = None
+    ) -> Answer | None:
+        """Make an attempt that Ctrl-C cannot cut short in mid-request, and that holds up no exit."""
+        answers = []
+        thread = threading.Thread(
+            target=lambda: answers.append(self._attempt(question)), name="tracker", daemon=True
+        )
+        thread.start()
+        thread.join(seconds)
+        return answers[0] if answers else None
 
     def _attempt(self, question: Callable[["Mirror"], Answer]) -> Answer | None:
         with self._lock:

@@ -1,104 +1,64 @@
-"""Serves MLflow's UI over one sweep, on loopback."""
+"""Serves MLflow's UI over one sweep, on loopback.
+
+It is MLflow's Flask app, which has neither the job runner nor the assistant of `mlflow server`.
+"""
 
 import json
-import os
+import logging
 import socket
-import subprocess
-import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from bisweep.errors import UsageError
 from bisweep.log import note
-from bisweep.orchestrator.model.spec import SweepSpec
 from bisweep.orchestrator.store.databases import damage
-from bisweep.orchestrator.store.folder import SPEC, read_spec, sweep_folders
-from bisweep.orchestrator.store.secrets import is_database
 from bisweep.orchestrator.tracking import database
-from bisweep.orchestrator.tracking.store import QUIET_MLFLOW, Store, check_answers, named_uri
-from bisweep.search_spaces.space import blaming
-from bisweep.tasks.display import bare
+from bisweep.orchestrator.tracking.store import Store
+from bisweep.orchestrator.tracking.views import View
 
-HOST = "127.0.0.1"
-DEFAULT_PORT = 5000
-VIEW = "bisweep"
+HOST, DEFAULT_PORT = "127.0.0.1", 5000
 
 
-def serve(
-    folder: Path | None, port: int | None, tracking_uri: str | None, announce: Callable[[str], None]
-) -> None:
-    """Serve the sweep's runs until interrupted, unless a server has tracked them already."""
-    os.environ.update(QUIET_MLFLOW, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
-    folder = (folder or _latest_sweep()).expanduser().resolve()
-    folder, *others = sweep_folders(folder).values()
-    if others:
-        raise UsageError(f"{folder.parent} holds several sweeps; name one, such as {folder}")
-    store = Store(folder, read_spec(folder), named_uri(tracking_uri))
-    if not is_database(store.shown) and "://" in store.shown:
-        announce(f"This sweep is the experiment {store.spec.experiment!r} on the server {store.shown}")
-        return
-    if not store.is_local:
-        with blaming(f"this sweep's runs are at {store.shown}"):
-            check_answers(store.uri)
-    elif fault := damage(store.file, "experiments"):
+def readable(store: Store) -> Store:
+    """The folder's own store, or a migrated copy, so that the MLflow which made it can still open it."""
+    if fault := damage(store.file, "experiments"):
         raise UsageError(f"cannot read {store.file}: {fault}. The sweep's own command rebuilds it.")
-    elif database.is_of_another_mlflow(store.uri):
-        store = _migrated_copy(store)
-    port = _free_port(port)
-    client, experiment = store.open()
-    # Where the UI's own Share button keeps a view.
-    client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{VIEW}", _view(store.spec))
-    page = f"#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
-    announce(f"Serving http://{HOST}:{port}/{page} (Ctrl-C stops it)")
-    os.environ["MLFLOW_BACKEND_STORE_URI"] = store.uri  # as an argument, every user could read its password
-    server = ["server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    _become([sys.executable, "-m", "mlflow", *server, "--uvicorn-opts", "--log-level warning"])
-
-
-def _migrated_copy(store: Store) -> Store:
-    """A copy of the folder's store for this MLflow, so that the version which made it can still open it."""
-    copy = store.file.with_name("mlflow-ui.db")
-    if not database.copy_migrated(store.file, copy):
+    if not database.is_of_another_mlflow(store.uri):
+        return store
+    copy = replace(store, file_name="mlflow-ui.db")
+    if not database.copy_migrated(store.file, copy.file):
         raise UsageError(
             f"{store.file} is from a newer MLflow. Upgrade yours, or repeat the sweep's command."
         )
     note(f"{store.file.name} is from an older MLflow, so this shows a copy, which the next `ui` replaces")
-    return replace(store, file_name=copy.name)
+    return copy
 
 
-def _become(command: list[str]) -> None:
-    if sys.platform == "win32":  # its execv quotes no argument, and returns to the shell at once
-        sys.exit(subprocess.call(command))
-    os.execv(command[0], command)
+def serve(
+    store: Store, port: int | None, experiment: str, views: dict[str, View], announce: Callable[[str], None]
+) -> None:
+    """Serve the store until interrupted. The first of the views is the one that a browser opens."""
+    from mlflow.server import app, handlers, security
+    from werkzeug.serving import make_server
 
-
-def _view(spec: SweepSpec) -> str:
-    """A view of the runs by method and role, so that no average mixes winners with trials or controls."""
-    keys = [{"mode": "tag", "groupByData": f"bisweep.{tag}"} for tag in ("group", "role")]
-    score = next(iter(spec.display.scores), bare(spec.criterion.name))
-    metrics = [f"metrics.`{name}`" for name in (spec.criterion.name, f"test_{score}")]
-    name, winner = "attributes.`Run Name`", "tags.`bisweep.winner`"
-    columns = [*metrics, "tags.`bisweep.status`", winner, "attributes.`Models`"]
-    return json.dumps(
-        {
-            "groupBy": {"aggregateFunction": "average", "groupByKeys": keys},
-            "orderByKey": winner,
-            "orderByAsc": False,
-            "selectedColumns": columns,
-            "columnOrder": [name, *columns],
-            "columnWidths": {name: 440},
-        }
-    )
-
-
-def _latest_sweep() -> Path:
-    found = [
-        path for pattern in (SPEC, f"sweeps/*/{SPEC}", f"sweeps/*/*/{SPEC}") for path in Path().glob(pattern)
-    ]
-    if not found:
-        raise UsageError("there is no sweep here or under sweeps/; name its folder")
-    return max(found, key=lambda path: path.stat().st_mtime).parent
+    handlers.initialize_backend_stores(store.uri, store.uri, store.artifacts)
+    security.init_security_middleware(app)  # refuses other hosts' names, and other sites' requests
+    script = Path(__file__).with_name("views.js").read_text(encoding="utf-8")
+    given = json.dumps({"sweep": store.spec.id, "experiment": experiment, "views": views})
+    call = "keepViews({})".format(given.replace("<", r"\u003c"))
+    page = Path(app.static_folder or "", "index.html").read_text(encoding="utf-8")
+    app.view_functions["serve"] = lambda: page.replace("</head>", f"<script>{script}{call}</script></head>")
+    warnings.simplefilter("ignore")  # those of MLflow's own dependencies
+    for name in (
+        "werkzeug",
+        "mlflow.server.handlers",
+    ):  # they log each request, and refusals that the UI expects
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    server = make_server(HOST, _free_port(port), app, threaded=True)
+    announce(f"Serving http://{HOST}:{server.port}/#/experiments/{experiment}/runs (Ctrl-C stops it)")
+    server.serve_forever()
 
 
 def _free_port(asked: int | None) -> int:

@@ -3,7 +3,6 @@
 import os
 import re
 import sqlite3
-import sys
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,7 +18,6 @@ from bisweep.errors import SweepStopped
 from bisweep.orchestrator.codehash.reach import is_users_file
 from bisweep.orchestrator.execution import ray_cluster as cluster
 from bisweep.orchestrator.model.options import Options
-from bisweep.orchestrator.tracking import ui
 from bisweep.orchestrator.tracking.store import Store
 from bisweep.orchestrator.training.devices import usable_cores, usable_memory
 
@@ -138,11 +136,3 @@ def test_no_database_is_left_open_for_windows_to_refuse_to_move(tmp_path, shared
     assert client.get_experiment(experiment).name == "mine"
     assert databases() <= before
     assert [path.name for path in tmp_path.glob("*/*")] == ["mlflow.db"]
-
-
-def test_on_windows_the_ui_gets_its_arguments_whole(monkeypatch):
-    check = "import sys; sys.exit(7 if sys.argv[1:] == ['--log-level warning'] else 1)"
-    monkeypatch.setattr(ui, "sys", SimpleNamespace(platform="win32", exit=sys.exit))
-    monkeypatch.delattr(os, "execv")
-    with pytest.raises(SystemExit, match="7"):
-        ui._become([sys.executable, "-c", check, "--log-level warning"])

@@ -142,6 +142,16 @@ def test_its_graphs_and_pickles_of_modules_score_as_they_did(release, name, comm
         assert F.cross_entropy(logits, labels).item() == pytest.approx(seed["test"]["loss"], rel=1e-4)
 
 
+@pytest.mark.parametrize(("version", "name"), pinned("finished", "compare stopped-adam"))
+def test_each_view_that_the_ui_prepares_of_it_has_runs(release, name, command, monkeypatch):
+    served = []
+    monkeypatch.setattr("bisweep.orchestrator.commands.ui.serve", lambda *arguments: served.extend(arguments))
+    command("ui", release.sweep_folder(name))
+    store, _, _, views, _ = served
+    winners, *trials = (store.runs(*store.open(), view["searchFilter"]) for view in views.values())
+    assert winners and trials and (all(trials) or name.startswith("stopped"))
+
+
 def test_the_spaces_that_its_report_wrote_still_load(release):
     task, winners = TASKS["cleaning-digits"], release.expected("finished")["result"]["winners"]
     report = release.home / "finished/report"

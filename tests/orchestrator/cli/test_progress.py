@@ -3,6 +3,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from bisweep.orchestrator.commands import progress
 from bisweep.orchestrator.commands.progress import Progress
 from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
@@ -24,6 +25,35 @@ def test_a_streams_final_runs_count_for_their_greater_length(tmp_path):
     assert share == pytest.approx(3 / (3 + 2 * 18), rel=0.01)
     assert "1/1 trials" in line
     assert "itd 0.8" in line
+
+
+@pytest.mark.parametrize(("per_run", "shown"), [(0.0, "0:00:30"), (2.0, "0:02:20")])
+def test_the_time_left_is_that_of_training_or_of_mlflow_whichever_is_longer(
+    tmp_path, monkeypatch, per_run, shown
+):
+    settings = {
+        "outer_lr": [0.01 * number for number in range(1, 71)],
+        "eta": 0.5,
+        "inner_steps": 1,
+        "momentum": 0,
+    }
+    plan = make_plan("toy-coreset", Options(methods=["bome"], space="quick", seeds=0, settings=settings))
+    ledger, clock = Ledger(tmp_path), Mock()
+    monkeypatch.setattr(progress, "time", clock)
+    tracker = Mock(delay=lambda: None, trouble=None, seconds_to_store=lambda more: (40 + more) * per_run)
+    display, trials = Progress(plan, ledger, tracker), ledger.add(strategy_for(plan, "bome").propose([]))
+    for ended in (10, 40):  # one trial a second, of which MLflow has none
+        for trial in trials[:ended]:
+            trial.status, trial.progress, trial.seconds = "finished", 1.0, 0.5
+        clock.monotonic.return_value = ended
+        line = display.status()[1]
+    assert f"40/70 trials | about {shown} left" in line
+    for trial in trials:
+        trial.status, trial.progress = "finished", 1.0
+    resumed = Progress(plan, ledger, tracker).status()[1]
+    assert f"about {'0:01:20' if per_run else '0:00:00'} left" in resumed
+    tracker.trouble = "it is away"
+    assert "time left unknown" in display.status()[1]
 
 
 def test_the_backlog_counts_ended_runs_until_mlflow_has_them(digits_sweep, tmp_path):
