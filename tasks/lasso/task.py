@@ -13,10 +13,10 @@ from bisweep.methods import L1, AutogradObjective, Box, GroupLasso, Problem, Set
 from bisweep.methods.core.randomness import generator_for
 from bisweep.settings import Value
 from bisweep.tasks.base import TASKS, Learner, Pack, Predictor, Scores, Task
-from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.display import Display, Lines, Score
 from bisweep.tasks.reference_fit import ReferenceFit, ReferenceLearner
 from bisweep.tasks.retraining import Retraining
+from bisweep.tasks.toys.task import ToyLearner
 
 GROUP_SIZE, CORRELATION, HELD_OUT_ROWS, TEST_ROWS = 10, 0.5, 500, 2000
 #: The true coefficients of the first two groups. All others are 0.
@@ -69,7 +69,7 @@ class Lasso(Task):
         penalty, prox, size = self._penalty()
         project = Box(largest - math.log(1e4), largest + math.log(0.9))
         problem = Problem(_squared_error(*val1), g, project, penalty=penalty, prox=prox)
-        return BilevelLearner(pack, problem, theta0.new_full((size,), largest - math.log(3)), theta0)
+        return ToyLearner(pack, problem, theta0.new_full((size,), largest - math.log(3)), theta0)
 
     def controls(self) -> Mapping[str, Settings]:
         return {name: ReferenceFit(name) for name in ("no_penalty", "true_support")}
@@ -116,7 +116,11 @@ class Lasso(Task):
         )
 
     def _truth(self) -> Tensor:
-        return torch.tensor(TRUTH + [0] * (self.features - len(TRUTH)), dtype=torch.float64)
+        return torch.tensor(TRUTH + [0] * (self.features - len(TRUTH)), dtype=torch.float64) / self._scale()
+
+    def _scale(self) -> float:
+        """The features' deviation. It shrinks for a wide table, to keep the usual step sizes stable."""
+        return min(1, (1 + math.sqrt(2)) / (1 + math.sqrt(self.features / self.rows)))
 
     def _scores(self, learner: Any, split: str) -> Scores:
         theta, (inputs, targets) = (
@@ -143,5 +147,5 @@ def _data(task: Lasso, split: str, seed: int, device: torch.device) -> tuple[Ten
     noise, *columns = torch.randn(1 + task.features, rows, generator=generator, dtype=torch.float64)
     for j in range(1, task.features):
         columns[j] = CORRELATION * columns[j - 1] + math.sqrt(1 - CORRELATION**2) * columns[j]
-    inputs = torch.stack(columns, dim=1)
+    inputs = task._scale() * torch.stack(columns, dim=1)
     return inputs.to(device), (inputs @ task._truth() + task.noise * noise).to(device)

@@ -39,6 +39,13 @@ def test_it_keeps_the_contract_and_refuses_the_methods_for_a_smooth_g():
     assert list(refused) == ["bome"]
 
 
+@pytest.mark.parametrize("sizes", [{}, {"features": 1000}, {"rows": 20}, {"rows": 1000, "features": 20}])
+def test_the_largest_step_size_that_auto_tries_is_stable_on_every_seed(sizes):
+    task = TASKS["lasso"](**sizes)
+    for seed in range(5):
+        assert 0.2 * torch.linalg.matrix_norm(task.data("train", seed, CPU)[0], 2) ** 2 / task.rows < 2
+
+
 def test_the_oracle_fits_the_true_features_alone():
     learner = TASK.learner(Pack([TASK.controls()["true_support"]]))
     learner.advance()
