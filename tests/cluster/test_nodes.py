@@ -90,7 +90,10 @@ def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
 
 @pytest.mark.parametrize(
     ("poison", "reason"),
-    [(1, "its worker kept dying"), (2, "RuntimeError: CUDA error: device-side assert triggered")],
+    [
+        (1, "its worker died 4 times, as when memory runs out or the code calls os._exit"),
+        (2, "RuntimeError: CUDA error: device-side assert triggered"),
+    ],
 )
 def test_a_run_that_ruins_its_worker_fails_alone(make_sweep, cluster, poison, reason):
     arguments = [*grid(poison=f"{poison},0"), "--workers", 1, "--device", "cpu"]
