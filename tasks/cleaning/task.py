@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -26,6 +26,16 @@ from bisweep.tasks.retraining import Retraining
 
 #: The most that a pack on a CPU may hold beside its data.
 PACK_BYTES = 2**30
+
+
+class CleaningLearner(BilevelLearner):
+    def __init__(self, pack: Pack, problem: Problem, theta0: Tensor, scale: Scale) -> None:
+        super().__init__(pack, problem, theta0.new_full((problem.inner.rows,), 0.5), theta0)
+        self.scale = scale
+
+    def learned(self, row: int) -> dict[str, Any]:
+        """v and θ, and the `mean` and `deviation` by which θ expects a row to have been standardised."""
+        return super().learned(row) | asdict(self.scale)
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,7 @@ class CleaningTask(ConvexTask):
         if isinstance(pack.rows[0], ReferenceFit):
             return control(pack, pack.rows[0].control, self.prepared(pack.seed, pack.device), self.ridge)
         problem, theta = self.problem(pack.seed, pack.device), self.start(pack.seed, pack.device)
-        return BilevelLearner(pack, problem, theta.new_full((problem.inner.rows,), 0.5), theta)
+        return CleaningLearner(pack, problem, theta, self.prepared(pack.seed, pack.device).scale)
 
     def controls(self) -> Mapping[str, Settings]:
         return {name: ReferenceFit(name) for name in ("no_cleaning", "validation_only")}

@@ -1,10 +1,10 @@
 """Each method's settings when none is given: a task's shared defaults, and then single methods'."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from bisweep.methods import Settings
 from bisweep.settings import Value
-from bisweep.tasks.retraining import Baseline
+from bisweep.tasks.retraining import Baseline, Retraining
 
 Values = Mapping[str, Value]
 Defaults = tuple[Values, Mapping[str, Values]]
@@ -23,25 +23,30 @@ def _rates(inner: float, outer: float) -> Values:
     return {**_SHARED, "inner_lr": inner, "theta_lr": inner, "neumann_lr": inner, "outer_lr": outer}
 
 
-def _each(methods: str, **values: Value) -> dict[str, Values]:
+def _for(methods: str, **values: Value) -> dict[str, Values]:
     return dict.fromkeys(methods.split(), values)
+
+
+def adam(rates: Sequence[float], steps: int, batch_size: int, rows: int) -> list[Retraining]:
+    """Recipes of so many steps, or of half a pass where that is more."""
+    return [Retraining("adam", rate, max(steps * batch_size / rows, 0.5), batch_size) for rate in rates]
 
 
 REPRESENTATION: Defaults = (
     _rates(0.3, 0.003),
-    _each("fsla sama ttsa", inner_lr=0.1, outer_lr=0.001) | _each("scalebio", inner_lr=0.02, outer_lr=0.003),
+    _for("fsla sama ttsa", inner_lr=0.1, outer_lr=0.001) | _for("scalebio", inner_lr=0.02, outer_lr=0.003),
 )
 
 # A head's gradient is divided by the episodes of a step, so the inner step sizes grow with `step_rows`.
 FEWSHOT: Defaults = (
     {**_rates(2.0, 0.01), "batch_size": 4, "inner_steps": 1, "solver_steps": 1},
-    _each("aid_fp amigo bome", inner_lr=0.5, outer_lr=0.003)
+    _for("aid_fp amigo bome", inner_lr=0.5, outer_lr=0.003)
     | {"itd": {"inner_lr": 4.0}, "aid_cg": {"inner_lr": 1.0}},
 )
 
 DISTILLATION: Defaults = (
     {**_rates(3.0, 0.01), "theta_lr": 1.0, "neumann_lr": 1.0, "batch_size": 128},
-    _each("soba saba masoba fsla amigo", outer_lr=0.002)
+    _for("soba saba masoba fsla amigo", outer_lr=0.002)
     | {"borep": {"inner_lr": 0.3, "outer_lr": 0.05}, "scalebio": {"inner_lr": 0.03}},
 )
 

@@ -14,8 +14,8 @@ from bisweep.tasks.display import Display, ImageSheet
 from bisweep.tasks.modules.learner import ModuleLearner
 from bisweep.tasks.networks import defaults
 from bisweep.tasks.networks.common import CLASSES, SIDE, IdxNetwork, classified
-from bisweep.tasks.networks.heads import fit_heads
-from bisweep.tasks.retraining import Baseline
+from bisweep.tasks.networks.heads import STEPS, fit_heads
+from bisweep.tasks.retraining import Baseline, Retraining
 
 IMAGES_SHOWN = 40
 
@@ -67,11 +67,15 @@ class Distillation(IdxNetwork):
         return classified(self.predict(v, theta, batch), batch[1])
 
     def refit(self, v: nn.ParameterDict, theta: nn.Linear) -> nn.Module:
-        """A penalty method's own θ has seen the real rows, and says nothing of the images."""
+        """A new classifier of the images. A penalty method's own θ has seen the real rows too."""
         images, fresh = v["images"].flatten(1), nn.Linear(SIDE * SIDE, CLASSES, bias=False)
         labels = torch.arange(len(images), device=images.device) % CLASSES
         fresh.weight = nn.Parameter(fit_heads(images[None], labels, CLASSES, self.ridge)[0].T.contiguous())
         return fresh
+
+    def retraining(self) -> list[Retraining]:
+        """Nothing more is trained: `refit` has fitted θ to the images already."""
+        return [Retraining("task", passes=STEPS)]
 
     def controls(self) -> dict[str, Settings]:
         return {"real_images": Baseline(inner_lr=0.1, inner_steps=1, variant="real")}

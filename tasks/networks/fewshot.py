@@ -11,14 +11,15 @@ from torch.utils.data import Dataset, TensorDataset
 
 from bisweep.methods import UsageError, setting
 from bisweep.settings import inherited
-from bisweep.tasks.base import TASKS, Predictor
+from bisweep.tasks.base import TASKS, Learner, Predictor
 from bisweep.tasks.display import Display, ImageSheet
 from bisweep.tasks.modules.learner import ModuleLearner
 from bisweep.tasks.networks import defaults, omniglot
 from bisweep.tasks.networks.common import BuiltInNetwork, Pixels, classified
-from bisweep.tasks.networks.heads import fit_heads
+from bisweep.tasks.networks.heads import STEPS, fit_heads
+from bisweep.tasks.retraining import Retraining
 
-EPISODES_SHOWN = 4
+EPISODES_SHOWN, WARM_UP_STEPS = 4, 50
 
 
 @TASKS.register("fewshot-omniglot")
@@ -80,8 +81,17 @@ class FewShot(BuiltInNetwork):
     def metrics(self, v: nn.Module, theta: nn.ParameterDict, batch: list[Tensor]) -> dict[str, Tensor]:
         return self._scores(self._by_new_heads(batch[0]))
 
+    def retraining(self) -> list[Retraining]:
+        """Nothing more is trained: `metrics` fits new heads already."""
+        return [Retraining("task", passes=STEPS * self.val2_episodes / self.episodes)]
+
+    def retrained(self, learner: ModuleLearner, recipe: Retraining) -> Learner:
+        if not learner.state.step:  # v's BatchNorm has no statistics until some rows have passed through it
+            recipe = Retraining("sgd", passes=WARM_UP_STEPS * 4 / self.episodes, batch_size=4)
+        return learner.retrained(recipe)
+
     def predictor(self, learner: ModuleLearner, row: int) -> Predictor:
-        """The pool's heads are of no use on other characters, so the model is v."""
+        """The model is v, since the pool's heads are of no use on other characters."""
         (images, _), _ = learner.cache.reader.first("val2", 1)
         with learner.modules(row) as (v, _):
             return Predictor(deepcopy(v).cpu(), images[0].float().cpu())

@@ -1,18 +1,22 @@
 """Hyper-representation learning, after Sow, Ji and Liang (2022)."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import Dataset, TensorDataset
 
-from bisweep.methods import setting
+from bisweep.methods import AutogradObjective, setting
 from bisweep.settings import inherited
 from bisweep.tasks.base import TASKS
 from bisweep.tasks.display import Display, Lines
+from bisweep.tasks.lbfgs import lbfgs
 from bisweep.tasks.modules.learner import ModuleLearner
 from bisweep.tasks.networks import defaults
 from bisweep.tasks.networks.common import CLASSES, IdxNetwork, Pixels, classified
+from bisweep.tasks.retraining import Retraining
 
 FEATURES = 84
 
@@ -70,6 +74,22 @@ class Representation(IdxNetwork):
 
     def metrics(self, v: nn.Module, theta: nn.Linear, batch: list[Tensor]) -> dict[str, Tensor]:
         return classified(theta(batch[0]), batch[1])
+
+    def retraining(self) -> list[Retraining]:
+        return [Retraining("task", passes=1)]  # through LeNet, beside which the solve is quick
+
+    def retrain(self, v: nn.Module, theta: nn.Linear, train: TensorDataset, seed: int) -> None:
+        """g is convex in θ, so the features are computed once and the classifier is solved for."""
+        images, labels = train.tensors
+        features = torch.cat([v(chunk) for chunk in images.split(self.chunk_rows)])
+
+        def g(_: Tensor, weights: Tensor, rows: Any) -> Tensor:
+            loss = cross_entropy((weights.view_as(theta.weight) @ features.T)[None], labels[None])
+            return (loss + self.ridge / 2 * weights.square().sum()).view(1)
+
+        start = theta.weight.detach().view(1, -1)
+        solution = lbfgs(AutogradObjective(g), start[:, :0], start, tolerance=1e-4, most_evaluations=200)
+        theta.weight.data = solution.theta.view_as(theta.weight)
 
     def details(self, learner: ModuleLearner, row: int) -> dict:
         (images, labels), _ = learner.cache.reader.first("val2", 500)

@@ -15,7 +15,8 @@ from bisweep.tasks.display import Display, Shares
 from bisweep.tasks.modules.learner import ModuleLearner
 from bisweep.tasks.networks import defaults, texts
 from bisweep.tasks.networks.common import BuiltInNetwork
-from bisweep.tasks.networks.language import HEADS, Adapted, ByteTransformer, tokens_of
+from bisweep.tasks.networks.language import HEADS, Adapted, ByteTransformer, start_tokens, tokens_of
+from bisweep.tasks.retraining import Retraining
 
 #: The fewest windows that a text must fill, and the characters in each piece of a long text's sample.
 FEWEST_WINDOWS, PIECE = 16, 4096
@@ -28,6 +29,7 @@ CHARACTERS_PER_TOKEN = 8
 class Reweighting(BuiltInNetwork):
     """v weighs sources of text, so that a language model θ trained on their mixture fits a target."""
 
+    revision = 2
     shared_defaults, method_defaults = defaults.REWEIGHTING
     display = Display(views=[Shares("weights", "The weight of each source.", "weight_", "source")])
 
@@ -48,15 +50,15 @@ class Reweighting(BuiltInNetwork):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        sources = [texts.located(each.strip()) for each in self.sources.split(",") if each.strip()]
+        sources = [texts.located(name.strip()) for name in self.sources.split(",") if name.strip()]
         target = texts.located(self.target)
         if len(sources) < 2 or sources[0] == texts.CORRUPTED or target == texts.CORRUPTED:
             raise UsageError("name two sources or more; neither the first nor the target can be `corrupted`")
-        for each in sources:
-            if sources.count(each) + (each == target and texts.is_file(each)) > 1:
-                raise UsageError(f"{each} is named twice among the sources and the target")
-            if "," in each:
-                raise UsageError(f"{each} has a comma in its path, and commas part the sources. Move it.")
+        for source in sources:
+            if sources.count(source) + (source == target and texts.is_file(source)) > 1:
+                raise UsageError(f"{source} is named twice among the sources and the target")
+            if "," in source:
+                raise UsageError(f"{source} has a comma in its path, and commas part the sources. Move it.")
         if self.width % HEADS:
             raise UsageError(f"width must be a multiple of {HEADS}, not {self.width}")
         object.__setattr__(self, "sources", ",".join(sources))
@@ -72,14 +74,20 @@ class Reweighting(BuiltInNetwork):
 
     def dataset(self, split: str, seed: int) -> Dataset:
         """A row is a window of tokens. Every source has as many, so v₀ is the uniform mixture."""
-        length = self.context + 1
+        start = start_tokens(self.model)
+        if (length := self.context + 1 - len(start)) < 1:
+            raise UsageError(f"task.context must be at least {len(start)}, the tokens that start a text")
+
+        def started(windows: Tensor) -> Tensor:
+            return torch.cat([start.expand(len(windows), -1), windows.long()], dim=1)
+
         if split != "train":
             windows = self._tokens(self.target, is_target=True).unfold(0, length, length)
             order = torch.randperm(len(windows), generator=torch.Generator().manual_seed(0))
             held_out = min(self.scored_windows, len(order) // 4)
             test, val2, val1 = order.tensor_split([held_out, 2 * held_out])
             rows = {"val1": val1[: self.windows], "val2": val2, "test": test}[split]
-            return TensorDataset(windows[rows].long())
+            return TensorDataset(started(windows[rows]))
         sources, drawn = self.sources.split(","), []
         for source in sources:
             tokens = self._tokens(sources[0] if source == texts.CORRUPTED else source, is_target=False)
@@ -89,7 +97,7 @@ class Reweighting(BuiltInNetwork):
                 tokens.unfold(0, length, 1)[torch.randint(len(tokens) - self.context, [self.windows])]
             )
         return TensorDataset(
-            torch.cat(drawn).long(), torch.arange(len(sources)).repeat_interleave(self.windows)
+            started(torch.cat(drawn)), torch.arange(len(sources)).repeat_interleave(self.windows)
         )
 
     def inner(self, v: nn.ParameterDict, theta: nn.Module, batch: list[Tensor]) -> Tensor:
@@ -100,13 +108,23 @@ class Reweighting(BuiltInNetwork):
         return self._losses(theta, batch[0]).mean()
 
     def predict(self, v: nn.ParameterDict, theta: nn.Module, batch: list[Tensor]) -> Tensor:
-        return theta(batch[0][:, -self.context :])
+        tokens, start = batch[0][:, -self.context :], start_tokens(self.model).to(batch[0].device)
+        if count := len(start):  # a row that has the start tokens keeps them
+            has_start = (batch[0][:, :count] == start).all(dim=1, keepdim=True)
+            tokens = torch.cat([torch.where(has_start, start, tokens[:, :count]), tokens[:, count:]], dim=1)
+        return theta(tokens)
 
     def validate(self, learner: ModuleLearner) -> Scores:
+        if learner.is_retrained:
+            return super().validate(learner)
         names, weights = texts.short_names(self.sources.split(",")), learner.state.v.softmax(1).T
         return super().validate(learner) | {
-            f"weight_{n}": each for n, each in zip(names, weights, strict=True)
+            f"weight_{name}": weight for name, weight in zip(names, weights, strict=True)
         }
+
+    def retraining(self) -> list[Retraining]:
+        rows = self.windows * len(self.sources.split(","))
+        return defaults.adam((0.001, 0.003, 0.01, 0.03), steps=150, batch_size=24, rows=rows)
 
     def controls(self) -> dict[str, Settings]:
         return defaults.REWEIGHTING_CONTROLS

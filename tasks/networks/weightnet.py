@@ -14,6 +14,7 @@ from bisweep.tasks.display import Display, Lines
 from bisweep.tasks.modules.learner import ModuleLearner
 from bisweep.tasks.networks import defaults
 from bisweep.tasks.networks.common import CLASSES, IdxNetwork, Pixels, classified
+from bisweep.tasks.retraining import Retraining
 
 CLEAN_ROWS = 1000
 
@@ -67,6 +68,9 @@ class WeightNet(IdxNetwork):
 
     def metrics(self, v: nn.Module, theta: nn.Module, batch: list[Tensor]) -> dict[str, Tensor]:
         return classified(theta(batch[0]), batch[1])
+
+    def retraining(self) -> list[Retraining]:
+        return [Retraining("adam", rate, passes=6, batch_size=100) for rate in (0.003, 0.01, 0.03)]
 
     def controls(self) -> dict[str, Settings]:
         return defaults.WEIGHTNET_CONTROLS

@@ -1,11 +1,15 @@
 import csv
 import json
+import string
 import unicodedata
+from functools import partial
 
 import pytest
+import torch
 
 from bisweep.errors import UsageError
-from bisweep.tasks.networks import texts
+from bisweep.tasks import Pack
+from bisweep.tasks.networks import language, texts
 
 RECORDS = [f"Café {number} opens\u2028at {number % 12} o'clock.\nIt closes later." for number in range(20)]
 NAMES = ("a.txt", "b.txt", "corrupted")
@@ -88,6 +92,65 @@ def test_a_run_weighs_the_files_for_a_hugging_face_model(folder, command):
     assert len({metrics[f"weight_{name}"] for name in NAMES}) == 3
     refusal = command("run", "reweighting-lm", "scalebio", *flags("model=./absent"), expect=2)
     assert "cannot load './absent'" in refusal.stderr
+
+
+def saved_model(kind, tokenizer=True, **sizes):
+    """A tiny model of this kind in a folder, with a tokenizer of letters that starts each text with BOS."""
+    pytest.importorskip("peft", reason="install the `huggingface` extra")
+    from tokenizers import Tokenizer, models, processors
+    from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+    sizes |= {"vocab_size": 30, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **sizes)).save_pretrained(kind)
+    if tokenizer:
+        vocabulary = {token: index for index, token in enumerate(["?", "<s>", *string.ascii_lowercase])}
+        letters = Tokenizer(models.BPE(vocabulary, [], unk_token="?"))
+        letters.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+        PreTrainedTokenizerFast(tokenizer_object=letters, bos_token="<s>").save_pretrained(kind)
+    return {"sources": "a.txt,corrupted", "target": "target.txt", "model": kind}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "sizes"), [("llama", {"intermediate_size": 8}), ("mamba", {})])
+def test_every_window_begins_as_the_tokenizer_begins_a_text(kind, sizes, tiny, folder):
+    task = tiny("reweighting-lm", **saved_model(kind, **sizes))
+    task.prepare()
+    learner = task.learner(Pack([task.configure("sama")]))
+    learner.advance()
+    for split in ("train", "val1", "val2", "test"):
+        tokens = learner.dataset(split).tensors[0]
+        assert tokens.shape[1] == 5 and (tokens[:, 0] == 1).all() and (tokens[:, 1:] != 1).all()
+    with learner.modules(0) as (_, theta):
+        torch.testing.assert_close(task.predictor(learner, 0).module(tokens), theta(tokens[:, [0, 2, 3, 4]]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "tokenizer", "cause"), [("bert", True, "not a causal"), ("gpt2", False, "has no tokenizer")]
+)
+def test_a_model_that_will_not_do_is_refused(kind, tokenizer, cause, tiny, folder):
+    with pytest.raises(UsageError, match=cause):
+        tiny("reweighting-lm", **saved_model(kind, tokenizer)).prepare()
+
+
+@pytest.mark.slow
+def test_replaced_weights_are_noticed_and_lora_keeps_its_dropout(tiny, folder):
+    task = tiny("reweighting-lm", **saved_model("gpt2"))
+    before = task.inputs(test=False)
+    saved_model("gpt2")
+    after = task.inputs(test=False)
+    assert [name for name in before if before[name] != after[name]] == ["the frozen weights"]
+    kept = task.learner(Pack([task.configure("sama")])).cache.networks.kept_in_eval
+    assert not any(isinstance(layer, torch.nn.Dropout) for layer in kept)
+
+
+def test_the_hub_is_asked_only_for_what_is_not_cached():
+    def load(local_files_only=False, cached=True):
+        if local_files_only and not cached:
+            raise OSError
+        return "cache" if local_files_only else "hub"
+
+    assert [language._cached_first(partial(load, cached=x)) for x in (True, False)] == ["cache", "hub"]
 
 
 def test_files_of_one_name_keep_their_weights_apart():

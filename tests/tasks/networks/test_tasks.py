@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -42,6 +43,31 @@ def test_every_method_moves_v(each_task):
             learner = trained(each_task, name, 3, **short)
             assert not learner.diverged().any(), name
             assert not learner.state.v[0].equal(learner.cache.networks.start()[0]), name
+
+
+def test_it_retrains_with_the_same_v_and_from_a_recipe_alone(each_task):
+    recipe = replace(each_task.retraining()[0], passes=0.5)
+    learner, unlearned = trained(each_task, "soba", 1), each_task.learner(Pack([recipe] * 2))
+    for given in (learner, unlearned):
+        retrained = each_task.retrained(given, recipe)
+        assert retrained.state.v.equal(given.state.v) and retrained.meter.total
+        assert each_task.validate(retrained)["val2_loss"].isfinite().all()
+        assert not any(name.startswith("weight_") for name in each_task.validate(retrained))
+
+
+@pytest.mark.parametrize("name", ["distillation-mnist", "fewshot-omniglot"])
+def test_a_score_of_v_alone_is_also_the_retrained_one(name, tiny):
+    task = tiny(name)
+    learner = trained(task, "bome", 2)
+    assert task.validate(task.retrained(learner, *task.retraining())) == task.validate(learner)
+
+
+def test_the_retrained_classifier_of_features_minimises_g(tiny):
+    task = tiny("representation-mnist")
+    retrained = task.retrained(trained(task, "soba", 1), *task.retraining())
+    state, g = retrained.state, retrained.unmetered.inner
+    start, end = (g.at(state.v, theta).grad_theta.norm() for theta in (0 * state.theta, state.theta))
+    assert end < start / 300
 
 
 def test_no_seed_changes_test(each_task):
