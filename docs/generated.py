@@ -85,7 +85,8 @@ def python() -> Iterator[str]:
             member = getattr(module, name)
             if getattr(member, "__name__", None) == name:  # registries and type aliases have no page
                 kind = "class" if isinstance(member, type) else "function"
-                yield f"```{{eval-rst}}\n.. auto{kind}:: {module.__name__}.{name}\n```"
+                inherited = "\n   :inherited-members: Task, Settings" if name == "ModuleTask" else ""
+                yield f"```{{eval-rst}}\n.. auto{kind}:: {module.__name__}.{name}{inherited}\n```"
                 yield from _keywords(member)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from bisweep.tasks import TASKS, ModuleTask
+from bisweep.tasks import TASKS, ModuleTask, Retraining
 
 MODEL = "distilbert/distilgpt2"
 SPLITS = {"train": slice(256), "val1": slice(256, 384), "val2": slice(384, 416), "test": slice(416, 480)}
@@ -24,20 +24,23 @@ class LoraSources(ModuleTask):
 
     shared_defaults: ClassVar = {"inner_lr": 0.3, "theta_lr": 0.3, "outer_lr": 1.0, "batch_size": 8}
 
+    def retraining(self) -> list[Retraining]:
+        return [Retraining("adam", lr=0.003, passes=0.5, batch_size=8)]
+
     def modules(self) -> tuple[nn.Module, nn.Module]:
         lora = LoraConfig(r=4, target_modules=["c_attn"], fan_in_fan_out=True)
         model = get_peft_model(AutoModelForCausalLM.from_pretrained(MODEL), lora)
         return nn.ParameterDict({"logits": torch.zeros(2)}), model
 
     def dataset(self, split: str, seed: int) -> list[dict]:
-        sentences = {" ".join(each.split()) for text in topics.values() for each in text.split(". ")}
-        chosen = random.Random(0).sample(sorted(each for each in sentences if len(each) > 60), 480)
+        sentences = {" ".join(part.split()) for text in topics.values() for part in text.split(". ")}
+        chosen = random.Random(0).sample(sorted(line for line in sentences if len(line) > 60), 480)
         tokenizer, items = AutoTokenizer.from_pretrained(MODEL, pad_token="<|endoftext|>"), []
         for row, words in enumerate(map(str.split, chosen[SPLITS[split]])):
             if source := row % 2 * (split == "train"):
                 random.shuffle(words)
             tokens = tokenizer(" ".join(words), max_length=16, padding="max_length", truncation=True)
-            items.append({name: torch.tensor(each) for name, each in tokens.items()} | {"source": source})
+            items.append({name: torch.tensor(ids) for name, ids in tokens.items()} | {"source": source})
         return items
 
     def losses(self, theta: nn.Module, batch: dict[str, Tensor]) -> Tensor:

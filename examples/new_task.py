@@ -33,5 +33,5 @@ class DecayDigits(NetworkTask):
         return torch.full((len(parameters),), -5.0)
 
     def inner(self, v: Tensor, parameters: dict[str, Tensor], losses: Tensor, rows: Tensor | slice) -> Tensor:
-        sizes = torch.stack([each.square().sum() for each in parameters.values()])
+        sizes = torch.stack([tensor.square().sum() for tensor in parameters.values()])
         return losses.mean() + (v.exp() * sizes).sum()

@@ -12,7 +12,8 @@ from bisweep.tasks import (  # noqa: F401
     toys,
     training_runs,
 )
-from bisweep.tasks.base import TASKS, DataError, Learner, Pack, Predictor, Preflight, Scores, Task
+from bisweep.tasks.base import TASKS, DataError, Learner, Pack, Predictor, Preflight, Task
+from bisweep.tasks.base import Scores as Scores
 from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.hypergradient import ConvexTask
 from bisweep.tasks.modules.network import NetworkTask
@@ -32,6 +33,5 @@ __all__ = [
     "Predictor",
     "Preflight",
     "Retraining",
-    "Scores",
     "Task",
 ]

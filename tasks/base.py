@@ -81,18 +81,18 @@ class Learner(ABC):
 
     @abstractmethod
     def diverged(self) -> Tensor:
-        """`[P]`: true for the rows that are no longer finite."""
+        """`[P]`: true for the configurations that are no longer finite."""
 
     @abstractmethod
     def save(self, row: int) -> dict[str, Any]:
-        """One row's whole state but the meter, as CPU tensors and plain Python values."""
+        """One configuration's whole state but the meter, as CPU tensors and plain Python values."""
 
     @abstractmethod
     def load(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Go on from saved rows. They stand at one step, but may come from different packs."""
+        """Go on from saved configurations. They stand at one step, but may come from different packs."""
 
     def learned(self, row: int) -> dict[str, Any]:
-        """What a final run keeps of one row: `v` and `theta`, each a CPU tensor or a dictionary of them."""
+        """What a final run keeps of one configuration: `v`, `theta`, and all else that its scores need."""
         return self.save(row)
 
     def diagnostics(self) -> Scores:
@@ -256,11 +256,11 @@ class Task(Settings, ABC):
         return {}
 
     def gains_from_gpu(self) -> bool:
-        """False keeps `--device auto` on cores: with small tensors, a GPU mostly waits for launches."""
+        """Whether `--device auto` should use a GPU. With small tensors, one mostly waits for launches."""
         return True
 
     def pack_size(self, method: Settings, device_type: str) -> int:
-        """The most rows that are worth packing on a `cpu` or `cuda` device."""
+        """The most configurations that are worth packing on a `cpu` or `cuda` device."""
         return 16
 
     def memory(self, method: Settings, rows: int) -> int:

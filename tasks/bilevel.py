@@ -23,7 +23,22 @@ from bisweep.tasks.tracing.replays import Replays
 RECORDED_ROWS = 1024
 
 
-class BilevelLearner(Learner):
+class StateLearner(Learner):
+    """A learner that keeps all that changes in `state`."""
+
+    state: State
+
+    def diverged(self) -> Tensor:
+        return self.state.diverged()
+
+    def save(self, row: int) -> dict[str, Any]:
+        return self.state.save(row)
+
+    def load(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        self.state = State.load(rows, self.pack.device)
+
+
+class BilevelLearner(StateLearner):
     """Runs the pack's method on `problem` from `v0` and `theta0`, which are on the `pack`'s device."""
 
     #: Whether θ was trained afresh on v, so that a score of v alone would only repeat the method's own.
@@ -79,14 +94,9 @@ class BilevelLearner(Learner):
         scores = self.method.final_scores(self.unmetered, self.state)
         return {name: score.reshape(-1) for name, score in scores.items()}
 
-    def diverged(self) -> Tensor:
-        return self.state.diverged()
-
-    def save(self, row: int) -> dict[str, Any]:
-        return self.state.save(row)
-
     def load(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        self.state, self._foretold = State.load(rows, self.pack.device), None
+        super().load(rows)
+        self._foretold = None
 
     def learned(self, row: int) -> dict[str, Any]:
         flat = {"v": self.state.v[row], "theta": self.state.theta[row]}
@@ -143,7 +153,7 @@ class BilevelLearner(Learner):
     def diagnostics(self) -> Scores:
         with torch.no_grad():
             values = {
-                name: each.at(self.state.v, self.state.theta).value for name, each in self._recorded.items()
+                name: loss.at(self.state.v, self.state.theta).value for name, loss in self._recorded.items()
             }
         return {name: figure.reshape(-1) for name, figure in {**values, **self.state.log}.items()}
 
@@ -154,4 +164,4 @@ class BilevelLearner(Learner):
             return {}
         generator = torch.Generator().manual_seed(self.pack.seed)
         objectives = {"f": self.unmetered.outer, "g": self.unmetered.inner}
-        return {name: each.sample(RECORDED_ROWS, generator) for name, each in objectives.items()}
+        return {name: loss.sample(RECORDED_ROWS, generator) for name, loss in objectives.items()}

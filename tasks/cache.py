@@ -47,7 +47,7 @@ def fetched(name: str, sources: Sequence[Path], download: Callable[[Path], None]
     """The file of `name` if it is built; else its sources, of which the missing ones are downloaded."""
     if cache_path(name).exists():
         return [cache_path(name)]
-    for source in (each for each in sources if not each.exists()):
+    for source in (path for path in sources if not path.exists()):
         with building(name):
             if not source.exists():
                 download(source)

@@ -164,7 +164,7 @@ class Display:
                 raise UsageError(f"a view must be one of {', '.join(_KINDS)}, not {view!r}")
 
     def score(self, key: str) -> Score:
-        """`key` may name its split. An undeclared score is shown under its name, and has no direction."""
+        """How the score `key` is shown, which may name its split. An undeclared one has no direction."""
         name = bare(key)
         if name.startswith(RETRAINED) and name not in self.scores:
             own = self.score(name.removeprefix(RETRAINED))

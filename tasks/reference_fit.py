@@ -1,14 +1,14 @@
 """Controls: plain models, fitted to convergence in a single step."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from bisweep.methods import Settings, State, setting
-from bisweep.tasks.base import Learner, Pack
+from bisweep.tasks.base import Pack
+from bisweep.tasks.bilevel import StateLearner
 
 #: θ `[1, n]` → the loss and its gradient.
 Loss = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -22,7 +22,7 @@ class ReferenceFit(Settings):
     iterations: int = setting(200, "most L-BFGS iterations", at_least=1)
 
 
-class ReferenceLearner(Learner):
+class ReferenceLearner(StateLearner):
     """Minimises `loss` from `theta0`, for a pack of one `ReferenceFit`.
 
     Like a `BilevelLearner`, it keeps the model in `state.theta`. `rows` is how many data rows `loss` touches.
@@ -66,12 +66,3 @@ class ReferenceLearner(Learner):
 
         optimiser.step(evaluate)
         self.state = replace(self.state, theta=start + self._precondition(move), step=self.state.step + 1)
-
-    def diverged(self) -> Tensor:
-        return self.state.diverged()
-
-    def save(self, row: int) -> dict[str, Any]:
-        return self.state.save(row)
-
-    def load(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        self.state = State.load(rows, self.pack.device)

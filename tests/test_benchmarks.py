@@ -34,6 +34,7 @@ TOKEN_RUNS = {
     "packs.py": ("--rounds 1", "cleaning-mnist", r"\d+% of the sgemm peak"),
     "pruning.py": ("--steps 10", None, r"Within 1% in \d+ of 20"),
     "replay.py": ("--steps 100 --rounds 1", None, r"to replay: \d"),
+    "retraining.py": ("--methods bome --configs 1 --cost 5", None, r"Within 1% in 1 of 1"),
     "scale.py": ("--steps 10 --sizes 3 30", None, r"peak MiB +\d+ +\d+"),
     "sweeps.py": ("--steps 10 --rounds 1", None, r"lean / pruned: \d"),
     "startup.py": ("--rounds 1", None, r"\d times"),

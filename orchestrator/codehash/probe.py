@@ -37,7 +37,9 @@ def task_evidence(task: Task, method: Settings, *, test: bool) -> Evidence:
 
     `method` is any that the task can build a learner for. It takes no step.
     """
-    found: Evidence = dict(task.inputs(test))
+    # A task of 0.2.0 may have a setting named `inputs`, which hides the member.
+    inputs = next(member for kind in type(task).__mro__ if callable(member := vars(kind).get("inputs")))
+    found: Evidence = dict(inputs(task, test))
     if is_built_in(type(task)):
         return found
     with suppress(Stalled), _quietly(), Watchdog(TASK_SECONDS).watching():

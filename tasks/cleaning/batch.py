@@ -45,19 +45,19 @@ class Batch(Objective):
         return self.whole.batch(self.chosen[rows])
 
     def taken(self) -> Taken:
-        """Gathered when first used, so that the rows are still in the cache for their products."""
+        """The batch's rows of X, gathered when first used so that they are still in the cache."""
         if self._taken is None:
             self._taken = self.whole.features.take(self.chosen)
         return self._taken
 
     def targets(self) -> Tensor:
-        """`[classes, n]`. A Hessian product needs none."""
+        """The one-hot labels, `[classes, n]`. A Hessian product needs none."""
         if self._targets is None:
             self._targets = self.whole.targets.index_select(1, self.chosen)
         return self._targets
 
     def weights(self, v: Tensor) -> Tensor:
-        """`[P, 1, n]`. Variance reduction takes one batch at two θ, and mostly at one v."""
+        """The rows' weights, `[P, 1, n]`. They are kept, since variance reduction uses them twice."""
         if self._last_weights is None or self._last_weights[0] is not v:
             weights = v.index_select(1, self.chosen)
             self._last_weights = v, weights if v.shape[0] == 1 else weights.unsqueeze_(1)
@@ -122,7 +122,7 @@ class _BatchPoint(Point):
         return self._logits().log_softmax(-2).mul_(self._batch.targets()).sum(-2, True).neg_()
 
     def _change(self, u: Tensor, matrix: Tensor | None = None) -> Tensor:
-        """Of the logits along u, which H u and J u share."""
+        """The change of the logits along u, which H u and J u share."""
         if self._last_change is None or self._last_change[0] is not u:
             matrix = self._as_matrix(u) if matrix is None else matrix
             if self._known_logits is None and self._pack == 1:  # too thin a product to run well alone

@@ -67,7 +67,7 @@ class Prepared:
 
     @cached_property
     def spectrum(self) -> Spectrum | None:
-        """Of a sample of the training rows, unless they are too wide."""
+        """The spectrum of a sample of the training rows, unless they are too wide."""
         features, rows = self.features["train"], len(self.splits.train.labels)
         if features.width > WIDEST_WHITENED:
             return None

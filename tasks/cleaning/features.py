@@ -73,7 +73,7 @@ class DenseFeatures(Features):
         return (times_transposed(weights, block) for block in self._blocks)
 
     def backward(self, residuals: Iterable[Tensor]) -> Tensor:
-        parts = (times_transposed(each, block.T) for each, block in zip(residuals, self._blocks, strict=True))
+        parts = (times_transposed(part, block.T) for part, block in zip(residuals, self._blocks, strict=True))
         return reduce(Tensor.add_, parts)
 
     def take(self, rows: Tensor) -> Taken:

@@ -15,7 +15,7 @@ from bisweep.tasks.bilevel import BilevelLearner
 from bisweep.tasks.cache import cached, checksum
 from bisweep.tasks.cleaning.data import Split, Splits
 from bisweep.tasks.cleaning.defaults import DIGITS_METHOD_DEFAULTS, DIGITS_SHARED_DEFAULTS
-from bisweep.tasks.cleaning.sources import IdxSource, digits
+from bisweep.tasks.cleaning.sources import IdxSet, digits
 from bisweep.tasks.cleaning.task import CleaningTask
 from bisweep.tasks.reference_fit import ReferenceFit
 
@@ -103,23 +103,17 @@ class IdxImages(NoisyImages):
     brightest = 255
 
     def prepare(self) -> str:
-        self._test_source().check_sizes()
+        IdxSet(self.dataset).check_sizes()
         return super().prepare()
 
     def fetch(self) -> list[Path]:
-        return self._training_source().fetch() + self._test_source().fetch()
+        return IdxSet(self.dataset).fetch()
 
     def pool(self) -> Split:
-        return self._training_source().load()
+        return IdxSet(self.dataset).load(test=False)
 
     def test_split(self) -> Split:
-        return self._test_source().load()
-
-    def _training_source(self) -> IdxSource:
-        return IdxSource(self.dataset, "train", 60000)
-
-    def _test_source(self) -> IdxSource:
-        return IdxSource(self.dataset, "t10k", 10000)
+        return IdxSet(self.dataset).load(test=True)
 
     def pretrain(self, seed: int, device: torch.device) -> Tensor:
         pretrain = super().pretrain

@@ -65,7 +65,7 @@ class CrossEntropy(Objective):
 
 
 class _Labels:
-    """Those of one block."""
+    """The labels of one block."""
 
     def __init__(self, labels: Tensor, targets: Tensor) -> None:
         self.targets = targets
@@ -86,7 +86,7 @@ class Fit:
 
     @property
     def probabilities(self) -> Tensor:
-        """`[P, classes, n]`."""
+        """The classes' probabilities, `[P, classes, n]`."""
         return self._features.join(self._probabilities)
 
     @cached_property
@@ -94,10 +94,10 @@ class Fit:
         """`[P, n]`: each row's cross-entropy."""
         _, totals, at_labels = self._softmax
         pairs = zip(totals, at_labels, strict=True)
-        return self._features.join([total.squeeze(1).log().sub_(each, alpha=LN2) for total, each in pairs])
+        return self._features.join([total.squeeze(1).log().sub_(logit, alpha=LN2) for total, logit in pairs])
 
     def gradient(self, shares: Sequence[Tensor]) -> Tensor:
-        """Of the sum of shares · losses."""
+        """The gradient of the sum of shares · losses."""
         blocks = zip(self._probabilities, shares, self._labels, strict=True)
         return self._pull_back((p - labels.targets).mul_(share) for p, share, labels in blocks)
 
@@ -169,7 +169,7 @@ class _Point(Point):
         return self._fit.loss_changes(self._shifts(u)) / self._objective.rows
 
     def _shifts(self, u: Tensor) -> Iterator[Tensor]:
-        """H u and J u share these. Each block is made when first needed, so that it is used while cached."""
+        """The fit's shifts along u, which H u and J u share. A block is made just before it is used."""
         if self._last_shifts is not None and self._last_shifts[0] is u:
             source = self._last_shifts[1]
         else:

@@ -81,3 +81,23 @@ class IdxSource:
 
         source, archive = getattr(datasets, self.dataset), f"{path.name}.gz"
         download_unpacked(path, archive, source.mirrors, dict(source.resources)[archive])
+
+
+@dataclass(frozen=True)
+class IdxSet:
+    """Both parts of `MNIST` or `FashionMNIST`."""
+
+    dataset: str
+
+    def load(self, test: bool) -> Split:
+        return self._part(test).load()
+
+    def check_sizes(self) -> None:
+        """Refuse a damaged file of test now, and not after the search. Loading checks the others."""
+        self._part(test=True).check_sizes()
+
+    def fetch(self) -> list[Path]:
+        return self._part(test=False).fetch() + self._part(test=True).fetch()
+
+    def _part(self, test: bool) -> IdxSource:
+        return IdxSource(self.dataset, "t10k", 10000) if test else IdxSource(self.dataset, "train", 60000)

@@ -23,14 +23,14 @@ SPARSE_BATCH_ROWS, SPARSE_BATCH_LOGITS = 300, 50
 
 
 def has_sparse_columns(raw: Tensor) -> bool:
-    """Fewer than a hundred would not repay the transpositions."""
+    """Whether a hundred columns or more are sparse. Fewer would not repay the transpositions."""
     if not raw.is_cpu or raw.dtype == torch.float64 or len(raw) < BLOCK_ROWS:
         return False
     return bool((_densities(raw) < SPARSE_BELOW).sum() >= 100)
 
 
 class MixedFeatures(Features):
-    """Each block holds rows that have their zeros in like places, and so has few dense columns."""
+    """X in blocks of rows that have their zeros in like places, so that few columns are dense."""
 
     def __init__(self, raw: Tensor, mean: float, deviation: float) -> None:
         super().__init__(len(raw), raw.shape[1] + 1, torch.float32, raw.device)
@@ -52,7 +52,7 @@ class MixedFeatures(Features):
         return (block.forward(table) for block in self._blocks)
 
     def backward(self, residuals: Iterable[Tensor]) -> Tensor:
-        parts = (block.backward(each) for each, block in zip(residuals, self._blocks, strict=True))
+        parts = (block.backward(part) for part, block in zip(residuals, self._blocks, strict=True))
         return self.from_raw_rows(reduce(Tensor.add_, parts))
 
     def take(self, rows: Tensor) -> Taken:
@@ -124,7 +124,7 @@ class _Block:
 
 
 class _TakenMixed(Taken):
-    """Which form is quicker depends on the size of the pack, so each is made when first needed."""
+    """A batch's rows, made dense or sparse when first needed. Which is quicker depends on the pack."""
 
     def __init__(self, features: MixedFeatures, rows: Tensor) -> None:
         self._features, self._rows = features, rows

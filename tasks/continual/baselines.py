@@ -127,7 +127,7 @@ class ErRingLearner(BaselineLearner[ErRing]):
 
 
 class EwcLearner(BaselineLearner[Ewc]):
-    """The penalty ½λ Σ_t F_t (θ − θ_t)² needs only the sums of F_t and of F_t θ_t."""
+    """EWC's learner. The penalty ½λ Σ_t F_t (θ − θ_t)² needs only the sums of F_t and of F_t θ_t."""
 
     def __init__(self, pack: Pack, protocol: Protocol, network: Network, stream: Stream) -> None:
         super().__init__(pack, protocol, network, stream)

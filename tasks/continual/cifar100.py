@@ -57,7 +57,7 @@ class SplitCifar100(ContinualTask):
         return ResNet(_PER_TASK, self.width, tasks, embedding=64 if controlled else None)
 
     def classes(self, seed: int, final: bool, task: int) -> Tensor:
-        """The validation tasks have the same 15 classes under every seed, so no seed reports one of them."""
+        """A task's classes. The validation tasks share 15 under every seed, which are never reported."""
         fixed = torch.randperm(_CLASSES, generator=generator_for("validation classes"))
         held = _PER_TASK * _VALIDATION_TASKS
         pool = fixed[held:] if final else fixed[:held]
@@ -113,7 +113,7 @@ def _read(split: str) -> Images:
         train_list = test_list = [[split, None]]  # noqa: RUF012
 
         def _load_meta(self) -> None:
-            """The classes' names are not needed."""
+            """Skips the classes' names, which are not needed."""
 
     path = _path(split)
     if not path.exists():

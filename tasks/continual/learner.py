@@ -78,7 +78,7 @@ class StreamLearner(Learner):
         self.episodic.end_task()
 
     def gradient(self, rows: Rows, theta: Tensor, statistics: Sequence[Tensor] = ()) -> Tensor:
-        """Of the mean cross-entropy, in θ; counted by the meter."""
+        """The gradient in θ of the mean cross-entropy, counted by the meter."""
         loss = self.network.cross_entropy(rows, statistics)
         return self.meter.watch(Problem(loss, loss)).inner.at(self.v, theta).grad_theta
 

@@ -118,7 +118,7 @@ class MlpPoint(Point):
         return self._last_changes[1]
 
     def _to_v(self, parts: list[Tensor]) -> Tensor:
-        """From each row's gradient in γ and β, layer by layer."""
+        """The gradient in v, from each row's gradient in γ and β, layer by layer."""
         controller = self._network.controller
         assert controller is not None
         by_row = torch.stack(parts, dim=1)

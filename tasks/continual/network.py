@@ -15,7 +15,7 @@ from bisweep.tasks.continual.rows import Rows
 
 
 class Network(ABC):
-    """With no controller, v is empty and the network is the plain backbone."""
+    """A backbone θ that a controller v modulates. With no controller, v is empty."""
 
     def __init__(self, features: int, classes: int, controller: Controller | None) -> None:
         self.features = features
@@ -29,7 +29,7 @@ class Network(ABC):
     def logits(
         self, v: Tensor, theta: Tensor, inputs: Tensor, tasks: Tensor, statistics: Sequence[Tensor] = ()
     ) -> Tensor:
-        """`tasks` is one for each row, or one for all. Without `statistics`, the batch gives its own."""
+        """The logits. `tasks` has one entry a row, or one for all; `statistics` replace the batch's."""
 
     def statistics(self, v: Tensor, theta: Tensor, rows: Rows) -> list[Tensor]:
         """What batch normalisation measures on these rows, for use on others."""

@@ -12,12 +12,12 @@ from bisweep.methods import Settings, setting
 from bisweep.methods.core.randomness import generator_for
 from bisweep.tasks.base import TASKS, Inputs
 from bisweep.tasks.cache import checksum
-from bisweep.tasks.cleaning.sources import IdxSource
+from bisweep.tasks.cleaning.sources import IdxSet
 from bisweep.tasks.continual.learner import StreamLearner
 from bisweep.tasks.continual.mlp import Mlp, NonzeroPixels
 from bisweep.tasks.continual.task import ContinualTask, Images, ctn_defaults
 
-_TRAIN, _TEST = IdxSource("MNIST", "train", 60_000), IdxSource("MNIST", "t10k", 10_000)
+_MNIST = IdxSet("MNIST")
 _PIXELS = 28 * 28
 
 
@@ -35,18 +35,17 @@ class PermutedMnist(ContinualTask):
     width: int = setting(256, "units of each hidden layer", at_least=1, at_most=4096)
 
     def prepare(self) -> str:
-        _TRAIN.check_sizes()
-        _TEST.check_sizes()
+        _MNIST.check_sizes()
         return checksum(*self.digits(test=False))
 
     def inputs(self, test: bool) -> Inputs:
         return {"the rows of test": checksum(*self.digits(test=True))} if test else {}
 
     def fetch(self) -> list[Path]:
-        return _TRAIN.fetch() + _TEST.fetch()
+        return _MNIST.fetch()
 
     def digits(self, test: bool) -> Images:
-        split = (_TEST if test else _TRAIN).load()
+        split = _MNIST.load(test)
         return split.features, split.labels
 
     def network(self, tasks: int, controlled: bool) -> Mlp:
@@ -64,7 +63,7 @@ class PermutedMnist(ContinualTask):
         return pixels[chosen][:, self.pixel_order(seed, final, task)], labels[chosen]
 
     def scoring_images(self, seed: int, final: bool) -> Images:
-        """The same for every task, and not yet permuted."""
+        """The images on which every task is scored, not yet permuted."""
         pixels, labels = self.digits(test=final)
         chosen = slice(self.scoring_rows) if final else _split(len(labels), seed)[1][: self.scoring_rows]
         return pixels[chosen], labels[chosen]

@@ -25,7 +25,7 @@ class Rows(NamedTuple):
         return (self.take(slice(start, start + size)) for start in range(0, self.size, size))
 
     def sample(self, size: int, generator: torch.Generator) -> "Rows":
-        """Without replacement; all of them if there are no more."""
+        """Rows drawn without replacement; all of them if there are no more."""
         return self.take(torch.randperm(self.size, generator=generator)[:size])
 
     def to(self, device: torch.device) -> "Rows":

@@ -34,7 +34,7 @@ def ctn_defaults(inner_lr: float, outer_lr: float) -> dict[str, float | int]:
 
 @dataclass(frozen=True)
 class ContinualTask(Protocol, Task):
-    """A search runs on the validation tasks, and a final run on the reported ones."""
+    """A stream of tasks. A search runs on the validation tasks, and a final run on the reported ones."""
 
     family = "continual"
     criterion = "val2_acc"
@@ -70,7 +70,7 @@ class ContinualTask(Protocol, Task):
 
     @abstractmethod
     def training_images(self, seed: int, final: bool, task: int) -> Images:
-        """At most `rows`, in their order of arrival."""
+        """A task's training images: at most `rows`, in their order of arrival."""
 
     @abstractmethod
     def correct(self, learner: StreamLearner, task: int) -> Tensor:
@@ -101,7 +101,7 @@ class ContinualTask(Protocol, Task):
         return self._score(learner, final=True)
 
     def details(self, learner: StreamLearner, row: int) -> dict[str, Any]:
-        """A task that has not yet arrived has null."""
+        """The matrix of accuracies. A task that has not yet arrived has null."""
         matrix = _matrix(learner).tolist()
         return {"accuracy_matrix": [[None if math.isnan(a) else round(a, 6) for a in row] for row in matrix]}
 
@@ -132,7 +132,7 @@ class ContinualTask(Protocol, Task):
 
 
 def _matrix(learner: StreamLearner) -> Tensor:
-    """`[steps, tasks]`, NaN where nothing was scored."""
+    """The accuracies, `[steps, tasks]`; NaN where nothing was scored."""
     matrix = learner.theta.new_full((learner.steps_done, learner.tasks_seen), math.nan)
     for step, accuracies in learner.accuracies.items():
         if step:

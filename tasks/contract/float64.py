@@ -29,7 +29,9 @@ class _Widening(DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A view must stay one of its base, and an operation in place must reach its target.
         kept = len(args) if func.is_view else int(works_in_place(func))
-        options = {name: each if name == "out" else _widened(each) for name, each in (kwargs or {}).items()}
+        options = {
+            name: value if name == "out" else _widened(value) for name, value in (kwargs or {}).items()
+        }
         return func(*args[:kept], *map(_widened, args[kept:]), **options)
 
 
@@ -37,5 +39,5 @@ def _widened(argument: Any) -> Any:
     if isinstance(argument, Tensor):
         return argument.double() if argument.dtype in _NARROW else argument
     if isinstance(argument, list | tuple):
-        return [_widened(each) for each in argument]
+        return [_widened(item) for item in argument]
     return torch.float64 if isinstance(argument, torch.dtype) and argument in _NARROW else argument

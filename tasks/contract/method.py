@@ -92,7 +92,7 @@ def check_method(cls: type[Method], settings: Mapping[str, Any] | None = None) -
             _WatchedState.made.clear()
             fresh = State.generator(watched.state).get_state()
             advance(watched, 1)
-            used = sum(not torch.equal(each.get_state(), fresh) for each in _WatchedState.made)
+            used = sum(not torch.equal(made.get_state(), fresh) for made in _WatchedState.made)
             require(used <= 1, f"it drew from {used} calls in one step, which all give the same batches")
 
     check_packing(cls, start, position, rows, _STEPS, tolerance=1e-9)

@@ -32,7 +32,7 @@ class Quadratic:
         self.problem = Problem(_Quadratics(_outer(t).to(device)), _Quadratics(_inner(a, b, c).to(device)))
 
         hessian = a.T @ a / _ROWS + _RIDGE * torch.eye(_THETA_SIZE)
-        self._slope, self._offset = (torch.linalg.solve(hessian, a.T @ each / _ROWS) for each in (b, c))
+        self._slope, self._offset = (torch.linalg.solve(hessian, a.T @ side / _ROWS) for side in (b, c))
         self._target = t.mean(dim=0)
         curvature = self._slope.T @ self._slope + _RIDGE * torch.eye(_V_SIZE)
         self.best_v = -torch.linalg.solve(curvature, self.hypergradient(a.new_zeros(_V_SIZE)))

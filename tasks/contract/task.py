@@ -30,7 +30,7 @@ def check_task(task: Task, method: str = "bome", steps: int = 2) -> None:
     cls = type(task)
     with rule(cls, "be a frozen dataclass whose defaults are valid settings of known methods"):
         require_fields(cls)
-        known = {name for each in task.methods().values() for name in each.specs()}
+        known = {name for kind in task.methods().values() for name in kind.specs()}
         for name in task.shared_defaults.keys() - known:
             raise UnknownName("setting", name, known)
         for name in {*task.methods(), *task.method_defaults}:

@@ -13,10 +13,10 @@ from bisweep.methods import Settings
 from bisweep.registry import is_built_in
 from bisweep.tasks.base import Inputs, Preflight, Task
 from bisweep.tasks.cache import checksum
-from bisweep.tasks.cleaning.sources import IdxSource
+from bisweep.tasks.cleaning.sources import IdxSet
 from bisweep.tasks.modules.task import ModuleTask
 
-CLASSES, SIDE, POOL_ROWS = 10, 28, 60000
+CLASSES, SIDE = 10, 28
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class BuiltInNetwork(ModuleTask):
             cls.plain_means = is_built_in(cls)
 
     def preflight(self, methods: Mapping[str, Settings]) -> Preflight:
-        """The tests try the built-in tasks out, so only a user's subclass pays for it at every start."""
+        """Tries out a user's subclass. The tests do that for the built-in tasks."""
         return Task.preflight(self, methods)
 
 
@@ -43,7 +43,7 @@ class IdxNetwork(BuiltInNetwork):
 
     def labelled(self, split: str, seed: int, **sizes: int) -> tuple[Tensor, Tensor]:
         """Images `[rows, 28, 28]` of bytes, and labels. `sizes` has the rows of each split but test."""
-        data = self._source(split == "test").load()
+        data = IdxSet(self.images).load(test=split == "test")
         images = data.features.view(-1, SIDE, SIDE)
         if split == "test":
             return images, data.labels
@@ -52,21 +52,18 @@ class IdxNetwork(BuiltInNetwork):
         return images[rows], data.labels[rows]
 
     def prepare(self) -> str:
-        self._source(test=True).check_sizes()
+        IdxSet(self.images).check_sizes()
         return super().prepare()
 
     def inputs(self, test: bool) -> Inputs:
         """Adds all the images that are not test, since other seeds deal other rows of them."""
         if test:
             return super().inputs(test)
-        pool = self._source(test=False).load()
+        pool = IdxSet(self.images).load(test=False)
         return super().inputs(test) | {"the training images": checksum(pool.features, pool.labels)}
 
     def fetch(self) -> list[Path]:
-        return self._source(test=False).fetch() + self._source(test=True).fetch()
-
-    def _source(self, test: bool) -> IdxSource:
-        return IdxSource(self.images, "t10k", 10000) if test else IdxSource(self.images, "train", POOL_ROWS)
+        return IdxSet(self.images).fetch()
 
 
 class Pixels(torch.nn.Module):

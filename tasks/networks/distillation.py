@@ -74,7 +74,7 @@ class Distillation(IdxNetwork):
         return fresh
 
     def retraining(self) -> list[Retraining]:
-        """Nothing more is trained: `refit` has fitted θ to the images already."""
+        """A recipe that trains nothing, since `refit` fits θ to the images for every score."""
         return [Retraining("task", passes=STEPS)]
 
     def controls(self) -> dict[str, Settings]:

@@ -82,7 +82,7 @@ class FewShot(BuiltInNetwork):
         return self._scores(self._by_new_heads(batch[0]))
 
     def retraining(self) -> list[Retraining]:
-        """Nothing more is trained: `metrics` fits new heads already."""
+        """A recipe that trains nothing, since `metrics` fits new heads for every score."""
         return [Retraining("task", passes=STEPS * self.val2_episodes / self.episodes)]
 
     def retrained(self, learner: ModuleLearner, recipe: Retraining) -> Learner:

@@ -53,14 +53,14 @@ def _read(part: str) -> tuple[Tensor, Tensor]:
     folder = data_folder() / "omniglot-py" / f"images_{part}"
     if not folder.exists():
         _download(folder)
-    drawings = [sorted(each.glob("[!.]*.png")) for each in sorted(folder.glob("*/character*"))]
-    if len(drawings) != CHARACTERS[part] or any(len(each) != DRAWINGS for each in drawings):
+    drawings = [sorted(character.glob("[!.]*.png")) for character in sorted(folder.glob("*/character*"))]
+    if len(drawings) != CHARACTERS[part] or any(len(paths) != DRAWINGS for paths in drawings):
         raise DataError(
             f"{folder} is not whole: it should have {CHARACTERS[part]} characters of {DRAWINGS} drawings. "
             "Delete it to have it downloaded."
         )
-    images = np.array([[_shrunk(path) for path in each] for each in drawings])
-    _, alphabets = np.unique([each[0].parts[-3] for each in drawings], return_inverse=True)
+    images = np.array([[_shrunk(path) for path in paths] for paths in drawings])
+    _, alphabets = np.unique([paths[0].parts[-3] for paths in drawings], return_inverse=True)
     return torch.from_numpy(255 - images), torch.from_numpy(alphabets)
 
 

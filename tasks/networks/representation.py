@@ -79,7 +79,7 @@ class Representation(IdxNetwork):
         return [Retraining("task", passes=1)]  # through LeNet, beside which the solve is quick
 
     def retrain(self, v: nn.Module, theta: nn.Linear, train: TensorDataset, seed: int) -> None:
-        """g is convex in θ, so the features are computed once and the classifier is solved for."""
+        """Computes the features once, and solves for the classifier, in which g is convex."""
         images, labels = train.tensors
         features = torch.cat([v(chunk) for chunk in images.split(self.chunk_rows)])
 

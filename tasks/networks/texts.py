@@ -102,4 +102,4 @@ def _topics(subset: str) -> dict[str, str]:
     bodies: dict[str, list[str]] = {topic: [] for topic in TOPICS}
     for body, index in zip(posts.data, posts.target, strict=True):
         bodies[posts.target_names[index]].append(" ".join(body.split()))
-    return {topic: "\n".join(filter(None, each)) for topic, each in bodies.items()}
+    return {topic: "\n".join(filter(None, texts)) for topic, texts in bodies.items()}

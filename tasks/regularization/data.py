@@ -31,7 +31,7 @@ class Columns:
 
     @staticmethod
     def merging(x: Any) -> "Columns":
-        """From a SciPy matrix. Common words come first, so the busiest weights stay in the CPU's cache."""
+        """The columns of a SciPy matrix. Common words come first, so that they stay in the CPU's cache."""
         x = x.tocsc()
         spans = [slice(*ends) for ends in zip(x.indptr[:-1], x.indptr[1:], strict=True)]
         keys = [(x.indices[span].tobytes(), x.data[span].tobytes()) for span in spans]
@@ -48,8 +48,8 @@ class Columns:
 
     def spread(self, merged: Tensor) -> Tensor:
         """θ or v, `[P, columns · k]`, as `[P, features, k]`."""
-        each = merged.reshape(len(merged), len(self.copies), -1) * self.copies.rsqrt().unsqueeze(1)
-        return each.index_select(1, self.of_feature)
+        values = merged.reshape(len(merged), len(self.copies), -1) * self.copies.rsqrt().unsqueeze(1)
+        return values.index_select(1, self.of_feature)
 
     def to(self, device: torch.device) -> "Columns":
         return Columns(self.of_feature.to(device), self.copies.to(device))
@@ -82,7 +82,7 @@ def checksum_of(*names: str) -> str:
 
 
 def files() -> list[Path]:
-    """Test comes in the same download as the rest, which scikit-learn keeps as word counts."""
+    """The files that another machine needs. Test comes in the same download as the rest."""
     counts = data_folder() / "20newsgroup_vectorized_py3.pkl"
     texts = data_folder() / "20news-bydate_py3.pkz"  # scikit-learn reads it even where it has the counts
 

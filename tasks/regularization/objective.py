@@ -108,7 +108,7 @@ class _LossPoint(Point):
 
 
 class _RidgePoint(_LossPoint):
-    """Each quantity adds one pass over θ to the data term's, and no temporary of θ's size but in `mixed`."""
+    """A point of g. The ridge adds one pass over θ, and no temporary of θ's size but in `mixed`."""
 
     def __init__(self, data: SparseRows, v: Tensor, theta: Tensor, ridge: Ridge) -> None:
         super().__init__(data, v, theta)

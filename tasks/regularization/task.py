@@ -91,9 +91,9 @@ class Newsgroups(ConvexTask):
         return _prepared(self._merges(method), seed, device, data_folder())
 
     def _merges(self, method: Settings | None) -> bool:
-        """Merging keeps norms and inner products, but not the single entries that Adam divides by.
+        """Whether equal features are merged, which keeps norms and inner products but not single entries.
 
-        Whoever sets the v of a recipe's learner also means it by single entries.
+        Adam divides by single entries, and whoever sets the v of a recipe's learner means them too.
         """
         by_entry = isinstance(method, Retraining) or (isinstance(method, Method) and method.acts_by_entry())
         return self.merge_duplicates and not by_entry
@@ -171,7 +171,7 @@ def _scores(data: SparseRows, weights: Tensor) -> Scores:
 
 @lru_cache(maxsize=3)
 def _prepared(merged: bool, seed: int, device: torch.device, folder: Path) -> Prepared:
-    """`folder` is only a key: a process may be pointed at other data."""
+    """One seed's data. `folder` is only a key: a process may be pointed at other data."""
     train, validation1, columns = newsgroups.training_halves(seed, merged, device)
     # Always on the CPU, so that the cached start does not depend on which device asked first.
     theta0 = cached(

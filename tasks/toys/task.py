@@ -59,7 +59,7 @@ class Toy(Task):
     def distance(self, v: Tensor, theta: Tensor) -> Tensor: ...
 
     def learner(self, pack: Pack) -> ToyLearner:
-        v0, theta0 = (torch.tensor(each, dtype=torch.float64, device=pack.device) for each in self.origin())
+        v0, theta0 = (torch.tensor(start, dtype=torch.float64, device=pack.device) for start in self.origin())
         return ToyLearner(pack, self.problem(like=v0), v0, theta0)
 
     def validate(self, learner: ToyLearner) -> Scores:

@@ -21,9 +21,13 @@ def advanced(learner, steps):
     return learner
 
 
-def through_a_file(saved):
-    torch.save(saved, file := io.BytesIO())
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+@pytest.fixture
+def through_a_file():
+    def reload(saved):
+        torch.save(saved, file := io.BytesIO())
+        return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+    return reload
 
 
 def numbers(learner):
@@ -32,7 +36,7 @@ def numbers(learner):
 
 
 @pytest.fixture
-def check_on_cuda(cuda):
+def check_on_cuda(cuda, through_a_file):
     """A pack on the GPU resumes to the last bit, and leaves results that need no GPU to read.
 
     It also ends where the CPU's does, to within `tolerance` of the way that it has come. None leaves that

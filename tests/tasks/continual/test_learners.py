@@ -1,4 +1,3 @@
-import io
 import math
 from dataclasses import replace
 
@@ -13,16 +12,10 @@ THE_TABLE = ["offline", "ewc", "mer", "gem", "er_ring", "itd", "bvfsm", "penalty
 ONLINE = THE_TABLE[1:]
 
 
-def through_a_file(saved):
-    file = io.BytesIO()
-    torch.save(saved, file)
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
-
-
 @pytest.mark.parametrize(
     ("stream", "method"), [*(("pmnist", m) for m in EVERY_METHOD), *(("cifar", m) for m in THE_TABLE)]
 )
-def test_every_method_runs_and_resumes_exactly(request, start, finish, stream, method):
+def test_every_method_runs_and_resumes_exactly(request, start, finish, through_a_file, stream, method):
     task = request.getfixturevalue(stream)()
     learner, resumed = start(task, method), start(task, method)
     first_v, first_theta = learner.v, learner.theta
