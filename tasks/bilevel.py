@@ -56,7 +56,8 @@ class BilevelLearner(StateLearner):
         self.problem = self.meter.watch(trained.with_v_frozen(v) if pack.frozen_v else trained)
         #: For scoring, which is not the method's work.
         self.unmetered = problem
-        self._start = {"v": v0, "theta": theta0}
+        #: v₀ and θ₀, in their own shapes.
+        self.starts = {"v": v0, "theta": theta0}
         self.rows_per_pass = problem.inner.rows
         self.state = self.method.start(self.problem, v, theta, pack.seed)
 
@@ -100,7 +101,7 @@ class BilevelLearner(StateLearner):
 
     def learned(self, row: int) -> dict[str, Any]:
         flat = {"v": self.state.v[row], "theta": self.state.theta[row]}
-        return {name: flat[name].reshape(x.shape).to("cpu", copy=True) for name, x in self._start.items()}
+        return {name: flat[name].reshape(x.shape).to("cpu", copy=True) for name, x in self.starts.items()}
 
     def set_v(self, v: Tensor) -> None:
         """Replace the pack's v with the projection of `v`, which is flat and `[P, n]`."""
@@ -127,7 +128,7 @@ class BilevelLearner(StateLearner):
     def _restarted(self, pack: Pack) -> Self:
         """This learner at its start, for another pack. A subclass keeps its own attributes."""
         learner = copy(self)
-        BilevelLearner.__init__(learner, pack, self.unmetered, self._start["v"], self._start["theta"])
+        BilevelLearner.__init__(learner, pack, self.unmetered, self.starts["v"], self.starts["theta"])
         return learner
 
     def _train(self, recipe: Retraining, precondition: Preconditioner | None) -> None:

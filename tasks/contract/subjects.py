@@ -117,7 +117,7 @@ class ModuleSubject(Subject):
                     f"{self.label(role)} is not finite at the start, on a batch of {split!r}. "
                     "Look for NaN in its rows."
                 )
-        if not all(map(torch.equal, (v[0], theta[0]), learner.cache.networks.start())):
+        if not all(map(torch.equal, (v[0], theta[0]), learner.starts.values())):
             raise ObjectiveError(f"{self.label('outer')} changes a parameter in place")
         if not learner.problem.project(v).isfinite().all():
             raise ObjectiveError(f"{self.label('project')} makes v₀ infinite or NaN")

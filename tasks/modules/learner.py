@@ -103,7 +103,7 @@ class ModuleLearner(BilevelLearner):
             problem = replace(problem, **lift_parts(parts, *map(ModuleShape, cache.networks.modules)))
         if task.overrides("project"):
             problem = replace(problem, project=partial(_project, cache))
-        super().__init__(pack, problem, *cache.networks.start())
+        super().__init__(pack, problem, *self._starting_point())
         self.rows_per_pass = cache.reader.rows("train")
 
     def advance(self) -> None:
@@ -226,6 +226,10 @@ class ModuleLearner(BilevelLearner):
                     buffer[row] = moved.detach()
         self.state = self.state.update(theta=trained)
         return None
+
+    def _starting_point(self) -> tuple[Tensor, Tensor]:
+        """v₀ and θ₀, flat."""
+        return self.cache.networks.start()
 
     def _step(self) -> Step:
         return Step(self.pack.seed, self.state.step, self.feed, self.buffers)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -149,9 +148,10 @@ class Networks:
         #: The buffers that training changes, of which each configuration has its own.
         self.moving = Slots(self.modules, [])
         self.both = nn.ModuleList(self.modules)
+        self._layers = list(self.both.modules())
         self.kernels = Kernels(self.both, device)
         #: The layers that stay in evaluation mode during training.
-        self.kept_in_eval = [layer for module in self.modules for layer in _first_kept_in_eval(module)]
+        self.kept_in_eval = [layer for module in self.modules for layer in _kept_in_eval(module, False)]
         #: Whether gradients pass through the hooks on the parameters.
         self.has_hooks = bool(self.v.hooked or self.theta.hooked)
         self._in_float64 = False
@@ -172,8 +172,9 @@ class Networks:
         with self.holding(copies, [], training), buffers.filled([x.clone() for x in buffers.tensors]):
             train()
             after = buffers.read()
-        # Running statistics count even if that call skipped their layer.
-        running = _running_statistics([layer for layer in self.both.modules() if layer.training])
+            # Running statistics count even if that call skipped their layer.
+            layers = [layer for layer in self._layers if layer.training]
+        running = _running_statistics(layers)
         pairs = zip(buffers.tensors, after, strict=True)
         self.moving = Slots(self.modules, [a for a, b in pairs if id(a) in running or _changed(a, b)])
         rewritten = {
@@ -221,17 +222,26 @@ class Networks:
         self, parameters: Sequence[Tensor], buffers: Sequence[Tensor], training: bool
     ) -> Iterator[None]:
         """Fills the modules with these tensors. `moving.read` gives the buffers as they move."""
+        modes = [layer.training for layer in self._layers]
         self.both.train(training)
         for layer in self.kept_in_eval:
             layer.training = False
-        with self.trainable.filled(parameters), self.moving.filled([buffer.clone() for buffer in buffers]):
-            yield
+        try:
+            with (
+                self.trainable.filled(parameters),
+                self.moving.filled([buffer.clone() for buffer in buffers]),
+            ):
+                yield
+        finally:  # a task may hand out the same layers again, and their modes then say what it wants
+            for layer, mode in zip(self._layers, modes, strict=True):
+                if layer.training != mode:
+                    layer.training = mode
 
     @contextmanager
     def without_dropout(self) -> Iterator[None]:
         """Keeps the layers in evaluation mode, but for those with buffers, which may normalise a batch."""
         kept = self.kept_in_eval
-        self.kept_in_eval = kept + [x for x in self.both.modules() if not list(x.buffers(recurse=False))]
+        self.kept_in_eval = kept + [x for x in self._layers if not list(x.buffers(recurse=False))]
         try:
             yield
         finally:
@@ -250,17 +260,6 @@ class Networks:
                 yield
         finally:
             self.has_hooks, self._in_float64 = has_hooks, False
-
-
-_KEPT_IN_EVAL: WeakKeyDictionary[nn.Module, list[str]] = WeakKeyDictionary()
-
-
-def _first_kept_in_eval(root: nn.Module) -> list[nn.Module]:
-    """The layers to keep in evaluation mode, as they were found first. A task may return one module twice."""
-    if root not in _KEPT_IN_EVAL:
-        kept = set(_kept_in_eval(root, parent_trains=False))
-        _KEPT_IN_EVAL[root] = [name for name, layer in root.named_modules() if layer in kept]
-    return [root.get_submodule(name) for name in _KEPT_IN_EVAL[root]]
 
 
 def _kept_in_eval(module: nn.Module, parent_trains: bool) -> Iterator[nn.Module]:

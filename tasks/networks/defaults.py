@@ -1,10 +1,10 @@
 """Each method's settings when none is given: a task's shared defaults, and then single methods'."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from bisweep.methods import Settings
 from bisweep.settings import Value
-from bisweep.tasks.retraining import Baseline, Retraining
+from bisweep.tasks.retraining import Baseline
 
 Values = Mapping[str, Value]
 Defaults = tuple[Values, Mapping[str, Values]]
@@ -25,11 +25,6 @@ def _rates(inner: float, outer: float) -> Values:
 
 def _for(methods: str, **values: Value) -> dict[str, Values]:
     return dict.fromkeys(methods.split(), values)
-
-
-def adam(rates: Sequence[float], steps: int, batch_size: int, rows: int) -> list[Retraining]:
-    """Recipes of so many steps, or of half a pass where that is more."""
-    return [Retraining("adam", rate, max(steps * batch_size / rows, 0.5), batch_size) for rate in rates]
 
 
 REPRESENTATION: Defaults = (
@@ -61,12 +56,19 @@ WEIGHTNET_CONTROLS: dict[str, Settings] = {
 
 _ADAM: Values = {"inner_optimizer": "adam", "inner_lr": 0.01}
 REWEIGHTING: Defaults = (
-    {**_rates(0.5, 0.2), "neumann_lr": 0.1, "schedule": "constant", "batch_size": 24, "solver_steps": 1},
     {
+        **_rates(0.2, 0.1),
+        "neumann_lr": 0.1,
+        "schedule": "constant",
+        "batch_size": 24,
+        "solver_steps": 1,
+        "eta": 0.1,
+    },
+    {
+        "bome": {"inner_steps": 1, "theta_lr": 0.5},
         "sama": {**_ADAM, "inner_steps": 6},
-        "stocbio": {**_ADAM, "inner_steps": 5, "outer_lr": 0.1},
+        "stocbio": {**_ADAM, "inner_steps": 5},
         "scalebio": {"inner_lr": 0.01, "outer_lr": 0.1},
-        "soba": {"inner_lr": 1.0, "schedule": "cosine"},
     },
 )
 REWEIGHTING_CONTROLS: dict[str, Settings] = {

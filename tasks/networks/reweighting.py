@@ -1,7 +1,9 @@
 """The weights of a language model's sources, after Pan et al. (2024) and Chen, Ma and Zhang (2025)."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +11,12 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import Dataset, TensorDataset
 
 from bisweep.methods import Settings, UsageError, setting
+from bisweep.registry import is_built_in
 from bisweep.settings import inherited
-from bisweep.tasks.base import TASKS, Scores
+from bisweep.tasks.base import TASKS, Pack, Scores
+from bisweep.tasks.cache import cached, checksum
 from bisweep.tasks.display import Display, Shares
+from bisweep.tasks.modules.cache import ModuleCache
 from bisweep.tasks.modules.learner import ModuleLearner
 from bisweep.tasks.networks import defaults, texts
 from bisweep.tasks.networks.common import BuiltInNetwork
@@ -45,7 +50,11 @@ class Reweighting(BuiltInNetwork):
     context: int = setting(16, "tokens that are predicted in a window", at_least=1, at_most=8192)
     windows: int = setting(2000, "of each source, and at most of validation 1", at_least=1, at_most=10**6)
     scored_windows: int = setting(256, "at most, of validation 2 and of test", at_least=1, at_most=10**6)
-    step_rows: int = inherited(BuiltInNetwork, "step_rows", 24)
+    pretraining: int = setting(
+        250, "steps that the byte-level transformer takes first, on equal shares", at_least=0
+    )
+    # On fewer rows, how far the inner steps lower a source's loss is mostly noise, and that steers BOME.
+    step_rows: int = inherited(BuiltInNetwork, "step_rows", 64)
     chunk_rows: int = inherited(BuiltInNetwork, "chunk_rows", 64)
 
     def __post_init__(self) -> None:
@@ -114,6 +123,9 @@ class Reweighting(BuiltInNetwork):
             tokens = torch.cat([torch.where(has_start, start, tokens[:, :count]), tokens[:, count:]], dim=1)
         return theta(tokens)
 
+    def learner(self, pack: Pack) -> ModuleLearner:
+        return _Pretrained(self, pack) if self.pretraining and not self.model else super().learner(pack)
+
     def validate(self, learner: ModuleLearner) -> Scores:
         if learner.is_retrained:
             return super().validate(learner)
@@ -123,8 +135,8 @@ class Reweighting(BuiltInNetwork):
         }
 
     def retraining(self) -> list[Retraining]:
-        rows = self.windows * len(self.sources.split(","))
-        return defaults.adam((0.001, 0.003, 0.01, 0.03), steps=150, batch_size=24, rows=rows)
+        passes = max(100 * 24 / (self.windows * len(self.sources.split(","))), 0.25)
+        return [Retraining("adam", rate, passes, batch_size=24) for rate in (0.001, 0.003, 0.01)]
 
     def controls(self) -> dict[str, Settings]:
         return defaults.REWEIGHTING_CONTROLS
@@ -155,3 +167,38 @@ class Reweighting(BuiltInNetwork):
                 f"needs {fewest}"
             )
         return tokens
+
+
+class _Pretrained(ModuleLearner):
+    """Starts θ from some training on equal shares.
+
+    Until a model has learned more than how common each byte is, shuffled text teaches it as well as any, and
+    a short run would give that the most weight.
+    """
+
+    def _starting_point(self) -> tuple[Tensor, Tensor]:
+        v, theta = super()._starting_point()
+        return v, _pretrained(self.cache).to(theta)
+
+
+@lru_cache(maxsize=1)
+def _pretrained(cache: ModuleCache) -> Tensor:
+    task, rows = (
+        cast(Reweighting, cache.task),
+        [tensor.cpu() for tensor in cache.reader.dataset("train").tensors],
+    )
+
+    def pretrain() -> Tensor:
+        recipe = Retraining("adam", 0.02, task.pretraining * 24 / len(rows[0]), batch_size=24)
+        return (
+            ModuleLearner(task, Pack([recipe], cache.seed, cache.device))
+            .retrained(recipe)
+            .state.theta[0]
+            .cpu()
+        )
+
+    name = (
+        f"reweighting-start-{checksum(*rows)}-{task.width}-{task.pretraining}-{task.precision}-{cache.seed}"
+    )
+    # A subclass may have changed what the name does not hold.
+    return cached(name, pretrain) if is_built_in(type(task)) else pretrain()

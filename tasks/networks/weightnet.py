@@ -70,7 +70,7 @@ class WeightNet(IdxNetwork):
         return classified(theta(batch[0]), batch[1])
 
     def retraining(self) -> list[Retraining]:
-        return [Retraining("adam", rate, passes=6, batch_size=100) for rate in (0.003, 0.01, 0.03)]
+        return [Retraining("adam", rate, passes=5, batch_size=100) for rate in (0.003, 0.01, 0.03)]
 
     def controls(self) -> dict[str, Settings]:
         return defaults.WEIGHTNET_CONTROLS

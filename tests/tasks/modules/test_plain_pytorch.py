@@ -294,6 +294,13 @@ def test_a_model_that_is_all_in_eval_keeps_dropout_in_its_trained_parts():
     assert modes == {(False, False), (True, True)}
 
 
+def test_a_layer_that_the_task_keeps_is_left_in_its_mode():
+    shared = backbone().requires_grad_(False)
+    task = decay(network=lambda task: nn.Sequential(shared, nn.Linear(8, 2)))
+    task.validate(in_bisweep(task))
+    assert all(layer.training for layer in shared.modules())
+
+
 def test_a_checkpoint_with_the_statistics_of_a_frozen_layer_loads():
     task = decay(
         network=lambda task: nn.Sequential(backbone().requires_grad_(False).eval(), nn.BatchNorm1d(8))

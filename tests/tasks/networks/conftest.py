@@ -10,7 +10,14 @@ TINY = {
     "representation-mnist": {"rows": 32, "val2_rows": 20, "step_rows": 8},
     "fewshot-omniglot": {"width": 4, "ways": 3, "episodes": 6, "val2_episodes": 2, "test_episodes": 2},
     "weightnet-fashion": {"rows": 100, "val2_rows": 20, "width": 2, "step_rows": 8},
-    "reweighting-lm": {"width": 8, "context": 4, "windows": 16, "scored_windows": 8, "step_rows": 8},
+    "reweighting-lm": {
+        "width": 8,
+        "context": 4,
+        "windows": 16,
+        "scored_windows": 8,
+        "pretraining": 3,
+        "step_rows": 8,
+    },
     "distillation-mnist": {"rows": 200, "val2_rows": 100, "step_rows": 32},
 }
 
