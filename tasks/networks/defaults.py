@@ -67,6 +67,7 @@ REWEIGHTING: Defaults = (
     {
         "bome": {"inner_steps": 1, "theta_lr": 0.5},
         "sama": {**_ADAM, "inner_steps": 6},
+        "vpbgd": {"batch_size": 64},
         "stocbio": {**_ADAM, "inner_steps": 5},
         "scalebio": {"inner_lr": 0.01, "outer_lr": 0.1},
     },

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from bisweep.methods import METHODS, UsageError
-from bisweep.tasks import DataError, Pack
+from bisweep.tasks import TASKS, DataError, Pack
 from bisweep.tasks.base import try_out
 from bisweep.tasks.contract import check_task
 from bisweep.tasks.modules.batches import Reader
@@ -142,6 +142,16 @@ def test_the_corrupted_source_loses_its_weight(tiny):
     task = tiny("reweighting-lm", sources="sci.space,corrupted", windows=64)
     scores = task.validate(trained(task, "scalebio", 25, outer_lr=0.3, inner_lr=0.03))
     assert scores["weight_corrupted"] < 0.05 and scores["weight_sci.space"] > 0.95
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["bome", "itd"])
+def test_at_its_defaults_the_corrupted_source_gets_the_least_weight(method, needs_data):
+    task = needs_data(TASKS["reweighting-lm"]())
+    scores = task.validate(trained(task, method, 40))
+    assert (
+        scores["weight_corrupted"] < 0.2 < min(scores["weight_sci.space"], scores["weight_rec.sport.hockey"])
+    )
 
 
 @pytest.mark.parametrize("method", ["aid_cg", "bome", "itd", "saba", "sama", "scalebio", "soba"])
