@@ -1,4 +1,4 @@
-"""What MLflow has no call for: storing many runs at once, reading a database's version, and moving its paths.
+"""What MLflow has no call for: storing many runs at once, a database's version, and its artifacts' paths.
 
 This is the only SQL on MLflow's own tables, and it writes to no store but the folder's own. MLflow's client
 spends 36 queries on a run, however small, which takes longer than training a small trial.
@@ -129,6 +129,15 @@ def relocate(path: Path, old: str, new: str) -> None:
                 f"WHERE instr({column}, ?1) = 1",
                 (old, new),
             )
+
+
+def artifact_places(path: Path) -> set[str]:
+    """Every place that the store names for the artifacts of a run or a model."""
+    queries = (
+        f"SELECT {column} FROM {table} WHERE {column} != ''" for table, column in _ARTIFACT_COLUMNS[1:]
+    )
+    with closing(sqlite3.connect(path, timeout=60)) as database:
+        return {str(place) for query in queries for (place,) in database.execute(query)}
 
 
 @cache

@@ -5,6 +5,7 @@ It is MLflow's Flask app, which has neither the job runner nor the assistant of 
 
 import json
 import logging
+import re
 import socket
 import warnings
 from collections.abc import Callable
@@ -19,14 +20,25 @@ from bisweep.orchestrator.tracking.store import Store
 from bisweep.orchestrator.tracking.views import View
 
 HOST, DEFAULT_PORT = "127.0.0.1", 5000
+_ON_THIS_MACHINE = re.compile(r"(file://|models:|runs:)?/[^/\\]|[A-Za-z]:[/\\]")
 
 
 def readable(store: Store) -> Store:
     """The folder's own store, or a migrated copy, so that the MLflow which made it can still open it."""
     if fault := damage(store.file, "experiments"):
         raise UsageError(f"cannot read {store.file}: {fault}. The sweep's own command rebuilds it.")
-    if not database.is_of_another_mlflow(store.uri):
-        return store
+    if database.is_of_another_mlflow(store.uri):
+        store = _migrated_copy(store)
+    # The UI would fetch them, with this user's credentials.
+    elsewhere = (
+        place for place in database.artifact_places(store.file) if not place.startswith(f"{store.artifacts}/")
+    )
+    if not all(map(_ON_THIS_MACHINE.match, elsewhere)):
+        raise UsageError(f"{store.file} keeps artifacts on another machine; move it away to have it rebuilt")
+    return store
+
+
+def _migrated_copy(store: Store) -> Store:
     copy = replace(store, file_name="mlflow-ui.db")
     if not database.copy_migrated(store.file, copy.file):
         raise UsageError(

@@ -59,7 +59,9 @@ def test_only_a_server_that_the_user_names_is_contacted(command, listener, monke
         f"UPDATE runs SET artifact_uri = '{listener.url}/api/2.0/mlflow-artifacts/artifacts/x'",
     )
     assert "sends artifacts out of the folder" in command("report", "out").stderr
+    assert "keeps artifacts on another machine" in command("ui", "out", expect=2).stderr
     edit_spec(tracking_uri=listener.url)
+    assert "Name that server with --tracking-uri" in command("ui", "out").stdout
     assert "only a store that you name" in command("report", "out").stderr
     assert "the MLflow store was" in command(*SWEEP, expect=2).stderr
     assert listener.requests == []
