@@ -81,5 +81,5 @@ if __name__ == "__main__":
     with TemporaryDirectory() as scratch, canvas.style():
         stored = load(Path(scratch))
         PAGE.write_text(filled(PAGE.read_text(encoding="utf-8"), stored), encoding="utf-8")
-        pictures = {each.stem: each for each in curves.overview(stored["quadratic"])}
-        FIGURE.write_bytes(pictures["curves_oracle_cost"].png)
+        pictures = next(curves.overview(stored["quadratic"])).files()
+        FIGURE.write_bytes(pictures["figures/curves_oracle_cost.png"])

@@ -140,9 +140,11 @@ def unrendered(monkeypatch):
     from bisweep.orchestrator.report.figures.canvas import Canvas
     from bisweep.orchestrator.report.items import Picture
 
-    monkeypatch.setattr(
-        Canvas, "picture", lambda _, stem, caption, *rest: Picture(stem, caption, 1, *[b""] * 3)
-    )
+    def picture(_, stem, caption, unfinished):
+        return Picture(stem, caption, 1, {"pdf": b"", "png": b""})
+
+    monkeypatch.setattr(Canvas, "picture", picture)
+    monkeypatch.setattr(Picture, "preview", "")
 
 
 def refuse_constant(name):

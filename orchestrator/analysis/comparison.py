@@ -15,6 +15,7 @@ from bisweep.orchestrator.analysis.results import Results
 from bisweep.orchestrator.analysis.searches import rank_searches
 from bisweep.orchestrator.analysis.statistics import Difference, Estimate, estimate, paired, with_holm
 from bisweep.orchestrator.analysis.task_results import TaskResults, by_task
+from bisweep.orchestrator.model.criterion import retrained_name
 from bisweep.orchestrator.model.spec import Look
 from bisweep.tasks.display import RETRAINED
 
@@ -132,6 +133,25 @@ class TaskComparison(TaskResults):
         key = self.measure.replace(RETRAINED, "", 1)
         return key if key != self.measure else None
 
+    @cached_property
+    def both_scores(self) -> list[str]:
+        """The ranking's score, and that of the other θ (the own or the retrained one) if there is one."""
+        other = self.own_measure or retrained_name(self.measure)
+        return [
+            self.measure,
+            *([other] if any(self.scores(winner, other) for winner in self.winners) else []),
+        ]
+
+    @property
+    def shown_scores(self) -> list[str]:
+        """The scores of a table: those two first, where a narrow screen has them, and then all on test."""
+        return [*dict.fromkeys([*self.both_scores, *self.test_keys])]
+
+    @property
+    def in_order(self) -> list[MethodResult]:
+        """All winners, best first."""
+        return [*dict.fromkeys([*self.contestants, *self.winners])]
+
     def estimate(self, result: MethodResult, key: str = "") -> Estimate | None:
         """A mean with its standard error. Over searches, that of a loss or a norm is the geometric one."""
         scores = list(self.scores(result, key).values())
@@ -243,6 +263,48 @@ class Comparison:
             )
             for name, row in zip(names, table.to_dict("records"), strict=True)
         ]
+
+    @property
+    def winners(self) -> list[MethodResult]:
+        """A winner of each name, from any task."""
+        return [*{winner.name: winner for task in self.tasks for winner in task.winners}.values()]
+
+    @property
+    def featured(self) -> list[str]:
+        """The names of as many methods as one figure can tell apart."""
+        names = [standing.name for standing in self.standings]
+        return names if len(names) <= MOST_FEATURED else names[:LEADERS]
+
+    @property
+    def unfinished(self) -> str:
+        """Sentences that say how far the sweeps have come; empty once all are over."""
+        going = [task for task in self.tasks if task.unfinished]
+        several = len(self.tasks) > 1
+        return " ".join(f"{task.name}: {task.unfinished}" if several else task.unfinished for task in going)
+
+    @property
+    def is_tested(self) -> bool:
+        return any(task.is_tested for task in self.tasks)
+
+    @property
+    def is_of_one_task(self) -> bool:
+        """Whether its tasks are one task at several settings, ranked on one score."""
+        return len({(task.spec.task, task.measure) for task in self.tasks}) == 1
+
+    @property
+    def varied_setting(self) -> str | None:
+        """The one numeric setting in which the tasks differ, if they are otherwise the same."""
+        if not self.is_of_one_task:
+            return None
+        settings = pd.DataFrame(task.spec.task_settings for task in self.tasks)
+        varied = settings.loc[:, settings.astype(str).nunique() > 1]
+        return varied.columns[0] if varied.shape[1] == varied.select_dtypes("number").shape[1] == 1 else None
+
+    def estimates(self, name: str, key: str) -> dict[TaskComparison, Estimate]:
+        """A method's or a control's score on each task on which it has one."""
+        results = ((task, result) for task in self.tasks for result in (*task.winners, *task.controls))
+        found = {task: task.estimate(result, key) for task, result in results if result.name == name}
+        return {task: score for task, score in found.items() if score}
 
     def ranking(self) -> list[dict[str, Any]]:
         """The standings as `--json` prints them."""

@@ -109,9 +109,9 @@ class MethodResult:
             value = run.score(key.replace(RETRAINED, "", 1))
         return None if value is None else value * self.unit(key)
 
-    def final_value(self, run: Run, key: str) -> float | None:
+    def final_value(self, run: Run | None, key: str) -> float | None:
         """A run's score, unless it stopped early and so never reached its last value."""
-        return self.value(run, key) if run.status == "finished" else None
+        return self.value(run, key) if run and run.status == "finished" else None
 
     def by_seed(self, key: str) -> dict[int, float]:
         """The finite scores of the runs after selection."""
@@ -130,6 +130,17 @@ class MethodResult:
         """How many of its seeds diverged, crashed or have no finite score of this name."""
         return sum(run.status != "unfinished" and self.final_value(run, key) is None for run in self.runs)
 
+    def confirmed(self, key: str) -> list[float]:
+        """The finite scores that confirmed its choice. After a single search, the trial's own is one."""
+        if self.chosen is None:
+            return []
+        runs = [run for run in self.sweep.confirmations(self.group) if run.repeats(self.chosen)]
+        values = (
+            self.final_value(run, key)
+            for run in (runs if self.sweep.spec.is_repeated else [self.chosen, *runs])
+        )
+        return [value for value in values if value is not None]
+
     def at_selection(self, key: str) -> float | None:
         """The mean over its searches' choices, or over the seeds of a single search's choice."""
         if self.chosen is None:
@@ -137,8 +148,7 @@ class MethodResult:
         if self.sweep.spec.is_repeated:
             values = [self.value(search.trial, key) for search in self.searches if search.trial]
         else:
-            again = [run for run in self.sweep.confirmations(self.group) if run.repeats(self.chosen)]
-            values = [self.value(self.chosen, key), *(self.final_value(run, key) for run in again)]
+            values = [*self.confirmed(key)]
         known = [value for value in values or [self.value(self.chosen, key)] if value is not None]
         return statistics.fmean(known) if known else None
 

@@ -98,6 +98,15 @@ class TaskResults:
         on_test = f"test_{bare(self.spec.criterion.own)}"
         return on_test if any(winner.records(on_test) for winner in self.winners) else self.spec.criterion.own
 
+    @cached_property
+    def provenance(self) -> dict[str, list[str]]:
+        """What the runs were made with, such as their `device`: every value under each name."""
+        found: dict[str, list[str]] = {}
+        pairs = (pair for sweep in self.sweeps for run in sweep.runs for pair in run.provenance.items())
+        for name, value in dict.fromkeys(pairs):
+            found.setdefault(name, []).append(value)
+        return found
+
     def control(self, name: str) -> MethodResult | None:
         return next((control for control in self.controls if control.name == name), None)
 

@@ -1,29 +1,50 @@
-"""What a report is made of. Each item gives its own files, and its own part of the page."""
+"""What a report is made of. Each item gives its own files, and `templates/page.html` shows it."""
 
 import base64
+import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from html import escape
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+from PIL import Image
+
+from bisweep.orchestrator.analysis.comparison import TaskComparison
 from bisweep.orchestrator.report.tables.table import ReportTable
 
 
 @dataclass
 class Picture:
+    """A figure for a paper. The page shows it as an image, unless it belongs to a `Chart`."""
+
     stem: str
     caption: str
     inches: float
-    pdf: bytes
-    png: bytes
-    #: A lighter PNG, for the page.
-    preview: bytes
+    #: By suffix: `pdf`, `png`, and for a figure of curves `csv`.
+    contents: dict[str, bytes]
 
     def files(self) -> dict[str, bytes]:
-        return {f"figures/{self.stem}.pdf": self.pdf, f"figures/{self.stem}.png": self.png}
+        return {f"figures/{self.stem}.{suffix}": contents for suffix, contents in self.contents.items()}
 
-    def html(self) -> str:
-        source = f"data:image/png;base64,{base64.b64encode(self.preview).decode()}"
-        return f'<img alt="{escape(self.caption)}" src="{source}">'
+    @cached_property
+    def preview(self) -> str:
+        """A lighter PNG for the page, in base 64."""
+        image, lighter = Image.open(io.BytesIO(self.contents["png"])).convert("RGB"), io.BytesIO()
+        image.quantize(method=Image.Quantize.FASTOCTREE).save(lighter, "png")
+        return base64.b64encode(lighter.getvalue()).decode()
+
+
+@dataclass
+class Chart:
+    """Curves that respond on the page, with the pictures that show them on paper."""
+
+    caption: str
+    #: What `templates/page.js` draws, one at a time.
+    plots: Sequence[Mapping[str, Any]]
+    pictures: Sequence[Picture]
+
+    def files(self) -> dict[str, bytes]:
+        return {path: contents for picture in self.pictures for path, contents in picture.files().items()}
 
 
 @dataclass
@@ -38,21 +59,17 @@ class Listing:
     def files(self) -> dict[str, bytes]:
         return {self.path: self.space.encode()} if self.path else {}
 
-    def html(self) -> str:
-        space = f"<details><summary>{self.path}</summary><pre>{escape(self.space)}</pre></details>"
-        return f"<pre>{escape(self.command)}</pre>" + (space if self.path else "")
 
-
-ReportItem = ReportTable | Picture | Listing
+ReportItem = ReportTable | Picture | Chart | Listing
 
 
 @dataclass
 class Section:
     heading: str
     items: Sequence[ReportItem]
-    warnings: Sequence[str] = ()
     #: A sentence for above the items.
     note: str = ""
+    warnings: Sequence[str] = ()
 
 
 @dataclass
@@ -63,8 +80,8 @@ class Chapter:
     sections: Sequence[Section]
     #: The folder of its files within the report, with a slash; or nothing.
     prefix: str = ""
-    facts: Mapping[str, str] = field(default_factory=dict)
+    task: TaskComparison | None = None
 
     def files(self) -> dict[str, bytes]:
         items = (item for section in self.sections for item in section.items)
-        return {self.prefix + path: contents for each in items for path, contents in each.files().items()}
+        return {self.prefix + path: contents for item in items for path, contents in item.files().items()}

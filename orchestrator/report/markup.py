@@ -26,6 +26,7 @@ _LATEX = str.maketrans(
         "±": r"$\pm$",
         "−": "$-$",
         "×": r"$\times$",
+        "†": r"$\dagger$",
         "²": "$^2$",
         "‖": r"$\|$",
         "∇": r"$\nabla$",
@@ -34,7 +35,7 @@ _LATEX = str.maketrans(
 
 
 def one_line(text: str) -> str:
-    return " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    return " ".join("".join(character if character.isprintable() else " " for character in text).split())
 
 
 def latex(text: str) -> str:
@@ -46,11 +47,11 @@ def markdown(text: str) -> str:
 
 
 def spreadsheet(text: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    """Quote a CSV cell with a leading apostrophe if a spreadsheet would run it as a formula."""
     text = one_line(text)
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
 def plotted(text: str) -> str:
-    """Matplotlib reads what stands between dollars as mathematics."""
+    """Escape dollars, between which matplotlib reads mathematics."""
     return one_line(text).replace("$", r"\$")

@@ -17,7 +17,7 @@ Written = set[tuple[str, str]]
 
 
 def replace_report(folder: Path, files: Mapping[str, bytes]) -> list[str]:
-    """Returns a warning for each file of the user's that had to make way."""
+    """Write the files, and return a warning for each file of the user's that had to make way."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         new = {(name, _checksum(contents)) for name, contents in files.items()}

@@ -1,8 +1,9 @@
 """The commands and search-space files that run a sweep, or one of its winners, again."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from argparse import ArgumentParser
+from collections.abc import Iterator, Mapping
+from os.path import relpath
 from pathlib import Path
 from typing import Any
 
@@ -14,44 +15,74 @@ from bisweep.orchestrator.model.options import names_in
 from bisweep.orchestrator.model.spec import SweepSpec
 from bisweep.orchestrator.report.items import Listing
 from bisweep.orchestrator.report.stems import file_stem
+from bisweep.orchestrator.store.folder import DEFAULT_PARENT
 from bisweep.search_spaces.loader import FORMAT
 
+#: Picks out of a stored command the flags that may name a path.
+_PATHS = ArgumentParser(add_help=False, allow_abbrev=False)
+_PATHS.add_argument("--plugin", action="append", default=[])
+for flag in ("--space", "--out", "--storage", "--tracking-uri"):
+    _PATHS.add_argument(flag)
 
-def listings(task: TaskComparison, folder: Path) -> Iterator[Listing]:
-    """`folder` is where their files will lie."""
+
+def listings(task: TaskComparison, folder: Path, home: Path) -> Iterator[Listing]:
+    """Yield commands to be run in `home`. Their files will lie in `folder`, which is that or within it."""
     for number, sweep in enumerate(task.sweeps, start=1):
-        if command := sweep.spec.command:
-            about = "The command as it was given. With the same --out it resumes; with a new one it repeats."
-            yield Listing(about, command)
-        yield from _whole(sweep, folder, "space.toml" if number == 1 else f"space-{number}.toml")
-    for each in task.winners:
-        if each.chosen:
-            path = f"winners/{file_stem(task, each.name)}.toml"
-            about = f"The {'best trial so far' if each.provisional else 'winner'} of {each.title}."
-            space = _space(each.sweep.spec, about, {each.method: each.chosen.settings})
-            yield Listing(about, _command(each.sweep, folder / path, []), path, space)
+        if given := _as_given(sweep, home):
+            yield Listing(
+                "The command that was given, without the places for its results.", shlex.join(given)
+            )
+        spec = sweep.spec
+        if spec.search != "tune" and not spec.sampler and not spec.pruner:  # else a user's program chose
+            path = "space.toml" if number == 1 else f"space-{number}.toml"
+            space = _space(spec, f"The sweep {spec.name}.", _all_axes(spec), auto=spec.auto)
+            command = _command(sweep, folder / path, home, whole=True)
+            yield Listing("The whole search, with every default written out.", command, path, space)
+    for winner in task.winners:
+        if winner.chosen:
+            path = f"winners/{file_stem(task, winner.name)}.toml"
+            about = f"The {'best trial so far' if winner.provisional else 'winner'} of {winner.title}."
+            space = _space(winner.sweep.spec, about, {winner.method: winner.chosen.settings})
+            yield Listing(about, _command(winner.sweep, folder / path, home), path, space)
 
 
-def _whole(sweep: Results, folder: Path, path: str) -> Iterator[Listing]:
+def _command(sweep: Results, space: Path, home: Path, whole: bool = False) -> str:
     spec = sweep.spec
-    if spec.search == "tune" or spec.sampler or spec.pruner:  # a user's own program chose the trials
-        return
-    flags = ["--search", spec.search, "--prune" if spec.prune else "--no-prune"]
-    flags += ["--trials", str(spec.trials)] if spec.trials else []
-    flags += ["--searches", str(spec.looks[0].searches)] if len(spec.looks) == 1 and spec.is_repeated else []
-    flags += [f"--by={spec.by}"] if spec.by else []
-    space = _space(spec, f"The sweep {sweep.spec.name}.", _all_axes(spec), auto=spec.auto)
-    about = "The same sweep with every default written out. It needs no other search-space file."
-    yield Listing(
-        about,
-        _command(sweep, folder / path, flags, "compare" if len(spec.looks) > 1 else "sweep"),
-        path,
-        space,
-    )
+    words = ["bisweep", "compare" if whole and len(spec.looks) > 1 else "sweep", spec.task]
+    words += ["--space", space.relative_to(home).as_posix()]
+    if whole:
+        words += ["--search", spec.search, "--prune" if spec.prune else "--no-prune"]
+        words += ["--trials", str(spec.trials)] if spec.trials else []
+        words += (
+            ["--searches", str(spec.looks[0].searches)] if len(spec.looks) == 1 and spec.is_repeated else []
+        )
+        words += [f"--by={spec.by}"] if spec.by else []
+    words += ["--score", "retrained" if spec.criterion.retrained else "own"]
+    words += [] if spec.controls else ["--no-controls"]
+    return shlex.join(words + _plugins(sweep, home))
+
+
+def _as_given(sweep: Results, home: Path) -> list[str]:
+    """Return the sweep's command for a new folder; nothing if it read a space's file, which may be gone."""
+    paths, words = _PATHS.parse_known_args(shlex.split(sweep.spec.command or ""))
+    if not words or (paths.space or "").endswith(".toml"):
+        return []
+    return [*words, *(["--space", paths.space] if paths.space else []), *_plugins(sweep, home)]
+
+
+def _plugins(sweep: Results, home: Path) -> list[str]:
+    """Return the command's `--plugin` flags, with paths that lead from `home` if that can be worked out."""
+    paths, words = _PATHS.parse_known_args(shlex.split(sweep.spec.command or ""))
+    out, plugins = Path(paths.out or DEFAULT_PARENT / "any"), [Path(plugin) for plugin in paths.plugin]
+    if plugins and not out.is_absolute() and ".." not in out.parts:
+        # The folder in which the command was given. A comparison has its sweeps one level down.
+        origin = sweep.folder.joinpath(*[".."] * (len(out.parts) + (words[1] != "sweep")))
+        plugins = [path if path.is_absolute() else Path(relpath(origin / path, home)) for path in plugins]
+    return [word for path in plugins for word in ("--plugin", path.as_posix())]
 
 
 def _all_axes(spec: SweepSpec) -> dict[str, dict[str, Any]]:
-    """By method, as the search began: the groups that `--by` cut apart are joined again."""
+    """Return each method's axes as the search began, with the groups that `--by` cut apart joined again."""
     methods: dict[str, dict[str, Any]] = {}
     for group in spec.groups.values():
         written = {name: axis.to_json() for name, axis in group.axes.items()}
@@ -62,17 +93,6 @@ def _all_axes(spec: SweepSpec) -> dict[str, dict[str, Any]]:
             )
             known += [value for value in more if value not in known]
     return methods
-
-
-def _command(sweep: Results, space: Path, flags: Sequence[str], command: str = "sweep") -> str:
-    spec = sweep.spec
-    words = ["bisweep", command, spec.task, "--space", str(space), *flags]
-    words += ["--score", "retrained" if spec.criterion.retrained else "own"]
-    words += [] if spec.controls else ["--no-controls"]
-    for before, word in pairwise(["", *shlex.split(sweep.spec.command or "")]):
-        if before == "--plugin" or word.startswith("--plugin="):
-            words += ["--plugin", word.removeprefix("--plugin=")]
-    return shlex.join(words)
 
 
 def _space(

@@ -8,7 +8,7 @@ from bisweep.orchestrator.analysis.task_results import TaskResults
 
 
 def stems(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
-    """A different stem for each name."""
+    """Return a different stem for each name."""
     found, used = {}, set(taken)
     for name in dict.fromkeys(names):
         plain = re.sub(r"[^a-z0-9_.]+", "-", name.lower())[:60].strip("-._") or "method"
@@ -19,5 +19,5 @@ def stems(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
 
 
 def file_stem(task: TaskResults, name: str) -> str:
-    """The stem for a winner or another name, which differs from that of every other winner."""
+    """Return the stem for a winner or another name, which differs from that of every other winner."""
     return stems([*(winner.name for winner in task.winners), name])[name]

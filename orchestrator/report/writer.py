@@ -1,6 +1,7 @@
 """From sweep folders to a verdict and a report's files."""
 
 from collections.abc import Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -58,27 +59,34 @@ def write_report(
     own = folders[0] / FOLDER if len(folders) == 1 else None
     target = Path(out or own or FOLDER).expanduser().resolve()
 
-    tasks = comparison.tasks
-    warnings = [
-        f"{task.name}: {task.unfinished}" if len(tasks) > 1 else task.unfinished
-        for task in tasks
-        if task.unfinished
-    ]
+    warnings = [comparison.unfinished] if comparison.unfinished else []
     warnings += [f"{path.name} has no runs yet, and is not in this report." for path in waiting]
     name = sweeps[0].spec.name if paths == folders[:1] else ", ".join(folder.name for folder in folders)
-    judged, contents = verdict(comparison), chapters(comparison, target)
-    parts = (name, " ".join(warnings), judged, contents)
-    files = {"index.html": page(*parts, linked=True).encode(), "verdict.txt": f"{judged.text}\n".encode()}
+    judged, contents = (
+        verdict(comparison),
+        chapters(comparison, target, folders[0] if target == own else target),
+    )
+    render = partial(
+        page,
+        name=name,
+        banner=" ".join(warnings),
+        verdict=judged.text,
+        comparison=comparison,
+        chapters=contents,
+    )
+    files = {"index.html": render(linked=True).encode(), "verdict.txt": f"{judged.text}\n".encode()}
     for chapter in contents:
         files |= chapter.files()
 
     warnings += replace_report(target, files)
     if target == own and methods is None and metric is None:
-        alone = page(*parts, linked=False)
+        alone = render(linked=False)
         for sweep in sweeps:
-            finals = (run for group in sweep.spec.groups for run in sweep.finals(group))
             # A stored result of the leaderboard has no provenance, and is in nobody's MLflow.
-            keys = [run.key for run in finals if run.status == "finished" and run.provenance]
+            winners = (
+                winner for task in comparison.tasks for winner in task.winners if winner.sweep is sweep
+            )
+            keys = [run.key for winner in winners for run in winner.finished[:1] if run.provenance]
             warnings += attach(Store(sweep.folder, sweep.spec, named_uri(tracking_uri)), keys, alone)
     for warning in warnings:
         logger.warning(warning)

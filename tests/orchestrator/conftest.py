@@ -63,6 +63,16 @@ def digits_sweep(bisweep, tmp_path_factory):
     return result
 
 
+@pytest.fixture(scope="session")
+def reported(command, digits_sweep, tmp_path_factory):
+    """A copy of that sweep, with its report."""
+    out = shutil.copytree(digits_sweep.out, tmp_path_factory.mktemp("reported") / digits_sweep.out.name)
+    result = command("report", out, "--json")
+    assert "warning" not in result.stderr
+    assert result.json["files"][0] == str(out / "report" / "index.html")
+    return out
+
+
 @pytest.fixture(scope="module")
 def browser():
     if not CHROMIUM:

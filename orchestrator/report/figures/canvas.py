@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import matplotlib.style
@@ -13,56 +14,32 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
-from PIL import Image
 
 from bisweep.orchestrator.report.figures.scales import log_ticks
-from bisweep.orchestrator.report.figures.styles import OTHERS
 from bisweep.orchestrator.report.items import Picture
 from bisweep.orchestrator.report.markup import plotted
 
 #: In inches: one column, and both, of a two-column paper.
 COLUMN, PAGE = 3.25, 6.75
-DOTS_PER_INCH = 300
 _LONGEST_LABEL = 48
 _HEADING_WIDTH = 18
-_STYLE = {
-    "font.size": 8,
-    "axes.titlesize": 8,
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
-    "legend.fontsize": 7,
-    "legend.frameon": False,
-    "legend.columnspacing": 1.0,
-    "legend.handlelength": 2.6,
-    "legend.handletextpad": 0.5,
-    "legend.labelspacing": 0.3,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.useoffset": False,
-    "axes.formatter.min_exponent": 3,
-    "lines.linewidth": 1.2,
-    "lines.markersize": 3.5,
-    "lines.markeredgewidth": 0.8,
-    # TrueType: publishers refuse matplotlib's default, Type 3.
-    "pdf.fonttype": 42,
-}
 
 
 def style() -> AbstractContextManager[None]:
-    """Ours alone, whatever the user's matplotlibrc says."""
-    return matplotlib.style.context(["default", _STYLE])
+    """Draw in our style alone, whatever the user's matplotlibrc says."""
+    return matplotlib.style.context(["default", Path(__file__).parents[1] / "templates" / "paper.mplstyle"])
 
 
 def label(text: str) -> str:
-    """Cut in the middle if long: the names of an ablation differ at their ends."""
+    """Return text for a figure, cut in the middle if long: the names of an ablation differ at their ends."""
     half = _LONGEST_LABEL // 2
     return plotted(text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}")
 
 
-def heading(axes: Axes, text: str) -> None:
-    """Folded, between a method and its ablation's value if it can be, to fit the narrowest panel."""
-    parts = re.split(r"(?=\[)", label(text)) if len(text) > _HEADING_WIDTH else [label(text)]
-    axes.set_title("\n".join(line for part in parts for line in textwrap.wrap(part, _HEADING_WIDTH)))
+def folded(text: str, width: int = _HEADING_WIDTH) -> str:
+    """Return text in lines that fit a panel, broken between a method and its `--by` values if it can be."""
+    parts = re.split(r"(?=\[)|(?<=,)", label(text)) if len(text) > width else [label(text)]
+    return "\n".join(line for part in parts for line in textwrap.wrap(part, width))
 
 
 class Canvas:
@@ -79,14 +56,12 @@ class Canvas:
         for spare in grid[panels:]:
             spare.remove()
         self.panels: list[Axes] = grid[:panels]
+        #: The characters that fit along a y axis.
+        self.label_width = round(13 * height)
         self._legend: dict[str, Line2D] = {}
 
     def explain(self, text: str, style: Mapping[str, Any]) -> None:
         self._legend[label(text)] = Line2D([], [], **style)
-
-    def explain_others(self, count: int) -> None:
-        if count:
-            self.explain(f"{count} other{'s' * (count > 1)}", OTHERS)
 
     def picture(self, stem: str, caption: str, unfinished: str) -> Picture:
         for axes in self.panels:
@@ -97,17 +72,16 @@ class Canvas:
             self.figure.suptitle("unfinished sweep", x=0.99, ha="right", color="#B00020", fontsize=7)
         if self._legend:
             self._add_legend()
-        png, pdf, preview = io.BytesIO(), io.BytesIO(), io.BytesIO()
+        png, pdf = io.BytesIO(), io.BytesIO()
         # Laid out once, for both files: with an engine of its own, a figure is drawn twice for each.
         ConstrainedLayoutEngine(compress=True).execute(self.figure)
         self.figure.set_layout_engine(None)
-        self.figure.savefig(png, format="png", dpi=DOTS_PER_INCH)
-        self.figure.savefig(pdf, format="pdf", dpi=DOTS_PER_INCH, metadata={"CreationDate": None})
-        Image.open(png).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(preview, "png")
-        return Picture(stem, caption, self.width, pdf.getvalue(), png.getvalue(), preview.getvalue())
+        self.figure.savefig(png, format="png")
+        self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        return Picture(stem, caption, self.width, {"pdf": pdf.getvalue(), "png": png.getvalue()})
 
     def _add_legend(self) -> None:
-        """The figure grows by the legend's height, so that the panels keep theirs."""
+        """Add the legend below, and grow the figure by its height so that the panels keep theirs."""
         inches = [0.42 + 0.056 * len(name) for name in self._legend]
         columns = len(inches) if sum(inches) <= self.width else max(1, int(self.width / max(inches)))
         blanks = [""] * len(self._legend)

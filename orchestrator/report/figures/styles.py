@@ -53,11 +53,14 @@ _OTHER_MARKERS = "osD^v"
 _THIN_MARKERS = "1234+*"
 #: The methods that a crowded figure does not name.
 OTHERS: dict[str, Any] = {"color": "#C4C4C4", "linewidth": 0.6, "zorder": 0.5}
+FROZEN: dict[str, Any] = {"color": "#222222", "linestyle": (0, (1, 1))}
+POINTS: dict[str, Any] = {"linestyle": "none"}
+STAIRS: dict[str, Any] = {"drawstyle": "steps-post"}
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (3, 1, 1, 1, 1, 1)), (0, (8, 2)))
 
 
 def method_style(method: str) -> dict[str, Any]:
-    """Keywords for `Axes.plot`."""
+    """Return the keywords for `Axes.plot` that draw a method."""
     if method in _BUILT_IN:
         colour, marker = _BUILT_IN[method]
         return {"color": colour, "marker": marker} | ({"markersize": 6} if marker in _THIN_MARKERS else {})
@@ -67,7 +70,7 @@ def method_style(method: str) -> dict[str, Any]:
 
 
 def styles(winners: Sequence[MethodResult]) -> dict[str, dict[str, Any]]:
-    """By name, for one figure. An ablation's values get dashes; and shades, if no other method is there."""
+    """Return one figure's styles by name. An ablation's values get dashes, and shades if they are alone."""
     found = {}
     for winner in winners:
         style = method_style(winner.method)
@@ -80,10 +83,15 @@ def styles(winners: Sequence[MethodResult]) -> dict[str, dict[str, Any]]:
 
 
 def control_style(index: int) -> dict[str, Any]:
-    return {"color": "#666666", "linewidth": 0.8, "linestyle": DASHES[1 + index % (len(DASHES) - 1)]}
+    return {
+        "color": "#666666",
+        "linewidth": 0.8,
+        "zorder": 1,
+        "linestyle": DASHES[1 + index % (len(DASHES) - 1)],
+    }
 
 
 def _shade(colour: str, amount: float) -> str:
-    """Towards white if `amount` is positive, and towards black if it is negative."""
+    """Move a colour towards white if `amount` is positive, and towards black if it is negative."""
     red, green, blue = np.array(to_rgb(colour)) * (1 - abs(amount)) + max(amount, 0)
     return to_hex((red, green, blue))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import cycle, product
 from typing import Any
 
@@ -9,17 +10,21 @@ import numpy as np
 
 from bisweep.orchestrator.analysis.comparison import TaskComparison
 from bisweep.orchestrator.analysis.method_result import MethodResult, column
-from bisweep.orchestrator.report.figures.canvas import Canvas, heading, label
-from bisweep.orchestrator.report.figures.lines import BANDS, SPENT_TITLES, draw_field, drawable
-from bisweep.orchestrator.report.figures.scales import crop_spikes
+from bisweep.orchestrator.report.captions import caption
+from bisweep.orchestrator.report.figures.canvas import Canvas, folded, label
+from bisweep.orchestrator.report.figures.curves import curve, field, plot_of
+from bisweep.orchestrator.report.figures.plots import Plot, Series, XAxis, chart, printed
 from bisweep.orchestrator.report.figures.styles import DASHES, styles
-from bisweep.orchestrator.report.items import Picture
+from bisweep.orchestrator.report.items import Chart, Picture
 from bisweep.orchestrator.report.stems import file_stem
 from bisweep.tasks.display import Curves, Heatmap, ImageSheet, Lines, Paths, Shares, View
 
 _SHEET_COLUMNS = 8
 _POINT: dict[str, Any] = {"linestyle": "none", "color": "black"}
-_LANDMARKS: list[dict[str, Any]] = [
+_START = _POINT | {"marker": "s", "fillstyle": "none", "markersize": 4}
+_END = _POINT | {"marker": "o", "markersize": 4}
+_REGION: dict[str, Any] = {"color": "#999999", "linewidth": 0.6, "zorder": 1}
+_LANDMARKS = [
     _POINT | {"marker": ".", "color": "#666666"},
     _POINT | {"marker": "x", "markersize": 5},
     _POINT | {"marker": "*", "markersize": 8, "fillstyle": "none", "markeredgewidth": 0.6},
@@ -27,78 +32,59 @@ _LANDMARKS: list[dict[str, Any]] = [
 ]
 
 
-def pictures(task: TaskComparison, view: View) -> Iterator[Picture]:
+def figures(task: TaskComparison, view: View) -> Iterator[Picture | Chart]:
     if type(view) in _DRAWERS:
         yield from _DRAWERS[type(view)](task, view)
 
 
-def _curves(task: TaskComparison, view: Curves) -> Iterator[Picture]:
-    panels = [pair for pair in product(view.scores, view.against) if drawable(task.featured, *pair)]
-    if not panels:
-        return
-    canvas, cropped = Canvas(len(panels), height=2.2 if len(panels) < 3 else 1.7), False
-    for axes, (key, against) in zip(canvas.panels, panels, strict=True):
-        draw_field(task, canvas, axes, key, against, view.log_x)
-        cropped |= crop_spikes(axes, task.higher_is_better(key))
-    yield canvas.picture(
-        view.name, f"{view.caption} {BANDS}{' Spikes run off the panel.' * cropped}", task.unfinished
-    )
+def _curves(task: TaskComparison, view: Curves) -> Iterator[Chart]:
+    plots = [field(task, key, log_x=view.log_x) for key in view.scores]
+    if panels := [(plot, against) for plot, against in product(plots, view.against) if against in plot.axes]:
+        yield chart(caption("view_curves", view), task.unfinished, {view.name: panels})
 
 
 def _paths(task: TaskComparison, view: Paths) -> Iterator[Picture]:
-    (_, main), *others = view.paths.items()
-    able = (each for each in task.featured if each.finished and all(map(each.records, main)))
-    needed = {*filter(None, [view.region]), *view.landmarks}
-    if not (winners := [each for each in able if needed <= each.finished[0].details.keys()]):
-        return
-    canvas, style = Canvas(len(winners), height=1.7), styles(task.featured)
-    start: dict[str, Any] = _POINT | {"marker": "s", "fillstyle": "none", "markersize": 4}
-    end: dict[str, Any] = _POINT | {"marker": "o", "markersize": 4}
-    landmarks = dict(zip(view.landmarks, cycle(_LANDMARKS)))
-    for axes, winner in zip(canvas.panels, winners, strict=True):
-        details, curve, colour = winner.finished[0].details, winner.curves[0], style[winner.name]["color"]
-        if view.region:
-            axes.fill(
-                *np.transpose(details[view.region]), facecolor="#EEEEEE", edgecolor="#999999", linewidth=0.6
-            )
-        x, y = (column(curve, key) for key in main)
-        axes.plot(x, y, color=colour)
+    style, (x_title, y_title), panels = styles(task.featured), view.axis_labels, []
+    (main, main_keys), *others = view.paths.items()
+    for winner in (
+        winner for winner in task.featured if winner.finished and all(map(winner.records, main_keys))
+    ):
+        details, points = winner.finished[0].details, winner.curves[0]
+        if not {*filter(None, [view.region]), *view.landmarks} <= details.keys():
+            continue
+        path = np.transpose([column(points, key) for key in main_keys])
+        parts = [(main, "", {"color": style[winner.name]["color"]}, path)]
         for (name, keys), dashes in zip(others, cycle(DASHES[1:])):
             if all(map(winner.records, keys)):
-                minor: dict[str, Any] = {"color": "#222222", "linewidth": 0.7, "linestyle": dashes}
-                axes.plot(*(column(curve, key) for key in keys), **minor)
-                canvas.explain(name, minor)
-        axes.plot(x[0], y[0], **start)
-        axes.plot(x[-1], y[-1], **end | {"color": colour})
-        for name, mark in landmarks.items():
-            axes.plot(*np.atleast_2d(details[name]).T, **mark)
-        axes.set(xlabel=label(view.axis_labels[0]), ylabel=label(view.axis_labels[1]))
-        if view.limits:
-            axes.set(aspect="equal", xlim=view.limits[:2], ylim=view.limits[2:])
-        heading(axes, winner.label)
-    for name, mark in {"start": start, "end": end, **landmarks}.items():
-        canvas.explain(name, mark)
-    missing = ", ".join(each.title for each in task.featured if not each.finished)
-    yield canvas.picture(
-        view.name, view.caption + f" No run has finished for {missing}." * bool(missing), task.unfinished
-    )
+                minor = {"color": "#222222", "linewidth": 0.7, "linestyle": dashes}
+                parts.append((name, name, minor, np.transpose([column(points, key) for key in keys])))
+        parts += [("", "start", _START, path[:1]), ("", "end", _END, path[-1:])]
+        parts += [
+            (name, name, mark, np.atleast_2d(details[name]))
+            for name, mark in zip(view.landmarks, cycle(_LANDMARKS))
+        ]
+        if view.region:
+            parts.append(
+                (view.region, "", _REGION, np.array([*details[view.region], details[view.region][0]]))
+            )
+        series = [Series(name, text, marks, {x_title: xy[:, 0]}, xy[:, 1]) for name, text, marks, xy in parts]
+        plot = Plot(y_title, {x_title: XAxis(x_title, False)}, series, heading=winner.label)
+        plot.x_limits, plot.limits = view.limits[:2], view.limits[2:]
+        panels.append((plot, x_title))
+    if panels:
+        yield printed(view.name, caption("view_paths", view, task), task.unfinished, panels)
 
 
 def _image_sheets(task: TaskComparison, view: ImageSheet) -> Iterator[Picture]:
-    best = {each.method: each for each in reversed(task.contestants)}.values()
-    for winner in (each for each in _with_detail(task, view.detail) if each in best):
-        run = winner.finished[0]
-        sheet = run.details[view.detail]
-        images, labels = (
-            np.array(sheet["images"], dtype=float),
-            list(zip(sheet["given"], sheet.get("true", sheet["given"]), strict=True)),
-        )
+    best = {winner.method: winner for winner in reversed(task.contestants)}.values()
+    for winner in (winner for winner in _with_detail(task, view.detail) if winner in best):
+        sheet = winner.finished[0].details[view.detail]
+        images = np.array(sheet["images"], dtype=float)
+        labels = list(zip(sheet["given"], sheet.get("true", sheet["given"]), strict=True))
         rows, (height, width) = math.ceil(len(images) / _SHEET_COLUMNS), images.shape[1:]
         across, down = width + math.ceil(width / 9), height + math.ceil(width / 2)
-        canvas, mosaic = (
-            Canvas(height=0.25 + 0.39 * rows * down / across),
-            np.full((rows * down, _SHEET_COLUMNS * across), 255.0),
-        )
+        canvas = Canvas(height=0.25 + 0.39 * rows * down / across)
+        mosaic = np.full((rows * down, _SHEET_COLUMNS * across), 255.0)
         axes = canvas.panels[0]
         for index, (given, true) in enumerate(labels):
             left, top = index % _SHEET_COLUMNS * across, index // _SHEET_COLUMNS * down
@@ -109,82 +95,73 @@ def _image_sheets(task: TaskComparison, view: ImageSheet) -> Iterator[Picture]:
         axes.imshow(mosaic, "gray", vmin=0, vmax=255, interpolation="none")
         axes.set_title(label(winner.label))
         axes.set_axis_off()
-        wrong = sum(given != true for given, true in labels)
-        caption = (
-            f"{view.caption} Each has its given label. Of these {len(labels)}, from {winner.title} on seed "
-            f"{run.seed}, {wrong} are wrong, and have the true label in brackets."
-            if "true" in sheet
-            else f"{view.caption} Each has its label. They are from {winner.title} on seed {run.seed}."
-        )
-        yield canvas.picture(f"{view.name}_{file_stem(task, winner.name)}", caption, task.unfinished)
+        wrong = sum(given != true for given, true in labels) if "true" in sheet else None
+        about = caption("view_images", view, winner, len(labels), wrong)
+        yield canvas.picture(f"{view.name}_{file_stem(task, winner.name)}", about, task.unfinished)
 
 
 def _heatmaps(task: TaskComparison, view: Heatmap) -> Iterator[Picture]:
-    means = {
-        each: each.unit(view.score)
-        * np.array([run.details[view.detail] for run in each.finished], dtype=float).mean(0)
-        for each in _with_detail(task, view.detail)
+    runs = {
+        own: [run.details[view.detail] for run in own.finished] for own in _with_detail(task, view.detail)
     }
-    if not (matrices := {each: matrix for each, matrix in means.items() if len(matrix) > 1}):
+    means = {
+        winner: winner.unit(view.score) * np.array(own, dtype=float).mean(0) for winner, own in runs.items()
+    }
+    if not (matrices := {winner: matrix for winner, matrix in means.items() if len(matrix) > 1}):
         return
     canvas = Canvas(len(matrices), height=1.7)
     everything = np.concatenate([matrix.ravel() for matrix in matrices.values()])
     limits: dict[str, Any] = {"vmin": np.nanmin(everything), "vmax": np.nanmax(everything)}
     for axes, (winner, matrix) in zip(canvas.panels, matrices.items(), strict=True):
-        rows, columns = matrix.shape
-        image = axes.imshow(
-            matrix, extent=(0.5, columns + 0.5, rows + 0.5, 0.5), interpolation="none", **limits
+        extent = (0.5, matrix.shape[1] + 0.5, matrix.shape[0] + 0.5, 0.5)
+        image = axes.imshow(matrix, extent=extent, interpolation="none", **limits)
+        axes.set(
+            xlabel=label(view.axis_labels[0]), ylabel=label(view.axis_labels[1]), title=folded(winner.label)
         )
-        axes.set(xlabel=label(view.axis_labels[0]), ylabel=label(view.axis_labels[1]))
         axes.locator_params(integer=True, nbins=5)
-        heading(axes, winner.label)
     canvas.figure.colorbar(image, ax=canvas.panels, label=label(task.display.title(view.score)), shrink=0.8)
     yield canvas.picture(view.name, view.caption, task.unfinished)
 
 
-def _lines(task: TaskComparison, view: Lines) -> Iterator[Picture]:
-    if not (winners := _with_detail(task, view.detail)):
-        return
-    canvas = Canvas(len(winners), height=1.7, sharey=view.joined)
-    for axes, winner in zip(canvas.panels, winners, strict=True):
-        for run in winner.finished[: None if view.joined else 1]:
-            for index, (name, (x, y)) in enumerate(run.details[view.detail].items()):
-                style = _nth_style(index)
-                style |= {} if view.joined else {"linestyle": "none", "marker": "."}
-                axes.plot(x, y, **style, markersize=1.5)
-                if name:
-                    canvas.explain(name, style | {"markersize": 7})
-        axes.set(xlabel=label(view.axis_labels[0]), ylabel=label(view.axis_labels[1]))
-        heading(axes, winner.label)
-    seeds = "Each seed has its own line." if view.joined else "Each panel shows one seed."
-    yield canvas.picture(view.name, f"{view.caption} {seeds}", task.unfinished)
+def _lines(task: TaskComparison, view: Lines) -> Iterator[Chart]:
+    marks = {} if view.joined else {"linestyle": "none", "marker": ".", "markersize": 2}
+    (x_title, y_title), panels = view.axis_labels, []
+    for winner in _with_detail(task, view.detail):
+        series = [
+            Series(f"{name}, seed {run.seed}".lstrip(", "), name, _nth_style(index) | marks, {"x": x}, y)
+            for run in winner.finished[: None if view.joined else 1]
+            for index, (name, (x, y)) in enumerate(run.details[view.detail].items())
+        ]
+        panels.append((Plot(y_title, {"x": XAxis(x_title, False)}, series, heading=winner.label), "x"))
+    if panels:
+        yield chart(caption("view_lines", view), task.unfinished, {view.name: panels})
 
 
-def _shares(task: TaskComparison, view: Shares) -> Iterator[Picture]:
-    if not (winners := [each for each in task.featured if each.keys_from(view.prefix)]):
-        return
-    canvas = Canvas(len(winners), height=1.7, sharey=True)
-    for axes, winner in zip(canvas.panels, winners, strict=True):
-        for index, key in enumerate(winner.keys_from(view.prefix)):
-            (x, mean, error), style = winner.band(key, "oracle_cost"), _nth_style(index)
-            axes.plot(x, mean, **style)
-            axes.fill_between(x, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0)
-            canvas.explain(key.removeprefix(view.prefix), style)
-        axes.set(xlabel=SPENT_TITLES["oracle_cost"], ylabel=label(view.prefix.rstrip("_")))
-        heading(axes, winner.label)
-    yield canvas.picture(view.name, f"{view.caption} {BANDS}", task.unfinished)
+def _shares(task: TaskComparison, view: Shares) -> Iterator[Chart]:
+    panels = []
+    for winner in task.featured:
+        parts = {key: key.removeprefix(view.prefix) for key in winner.keys_from(view.prefix)}
+        series = [
+            replace(curve(winner, key, _nth_style(index)), name=part, label=part)
+            for index, (key, part) in enumerate(parts.items())
+        ]
+        if series:
+            plot = plot_of(task, view.prefix.rstrip("_"), series, heading=winner.label)
+            panels.append((replace(plot, score=None), "oracle_cost"))
+    if panels:
+        yield chart(caption("view_curves", view), task.unfinished, {view.name: panels})
 
 
 def _nth_style(index: int) -> dict[str, Any]:
-    """matplotlib's ten colours, and then the same again with dashes."""
+    """Return matplotlib's ten colours, and then the same again with dashes."""
     return {"color": f"C{index % 10}", "linestyle": DASHES[index // 10 % len(DASHES)]}
 
 
 def _with_detail(task: TaskComparison, name: str) -> list[MethodResult]:
-    return [each for each in task.featured if each.finished and name in each.finished[0].details]
+    return [winner for winner in task.featured if winner.finished and name in winner.finished[0].details]
 
 
-_DRAWERS: dict[type, Callable[[TaskComparison, Any], Iterator[Picture]]] = {
+_DRAWERS: dict[type, Callable[[TaskComparison, Any], Iterator[Picture | Chart]]] = {
     Curves: _curves,
     Paths: _paths,
     Heatmap: _heatmaps,

@@ -1,1 +1,1 @@
-"""The tables of a report. `table.py` writes each as CSV, Markdown, LaTeX and HTML."""
+"""The tables of a report. `table.py` writes each as CSV, Markdown and LaTeX."""

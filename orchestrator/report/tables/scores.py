@@ -1,96 +1,101 @@
-"""The tables of test scores: winners, controls and earlier winners."""
+"""The tables of the final runs: the scores of winners and controls, and their time and memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from bisweep.orchestrator.analysis.comparison import TaskComparison
 from bisweep.orchestrator.analysis.method_result import MethodResult
-from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, estimate, mean_of, named, number
+from bisweep.orchestrator.report.captions import caption
+from bisweep.orchestrator.report.tables.cells import Cell, count, estimate, mean_of, named, number
 from bisweep.orchestrator.report.tables.table import ReportTable, Rows
-from bisweep.tasks.display import ScoreTable, Shares
+from bisweep.tasks.display import RETRAINED, ScoreTable, Shares, bare
 
-_OVER_SEEDS = "Mean ± standard error over the seeds that finished."
-_OVER_SEARCHES = (
-    "Mean ± standard error over searches, which is geometric for a loss or a norm. Bold marks a "
-    "method that is clearly ahead of every other on the verdict's score."
-)
+_MEBIBYTE = 2**20
 
 
-def results(task: TaskComparison) -> ReportTable:
-    """The scores that the verdict rests on."""
+def results(task: TaskComparison) -> Iterator[ReportTable]:
+    """Tabulate the scores that the verdict rests on."""
     if not task.is_tested:
-        return _over_seeds(
-            task, "results", "Winners, each with its v-frozen control if it has one, then the controls."
-        )
-    rows: Rows = [
-        [named(result), *(_score(task, result, key) for key in task.test_keys), _replicates(task, result)]
-        for result in (*task.winners, *task.controls)
-    ]
-    caption = f"The best trial of each search, on test, and then the controls. {_OVER_SEARCHES}"
-    return ReportTable(
-        "results", caption, ["method", *task.test_titles, "searches"], rows, [len(task.winners)]
-    )
+        yield _over_seeds(task, "results", task.controls)
+        return
+    rows = [_row(task, result, task.shown_scores) for result in (*task.in_order, *task.controls)]
+    columns = ["method", *map(task.display.title, task.shown_scores), "searches"]
+    yield ReportTable("results", caption("results", task), columns, rows, [len(task.winners)])
 
 
 def recommended(task: TaskComparison) -> Iterator[ReportTable]:
     if task.is_tested:
-        about = (
-            "The settings that are recommended for each method: those of the best of its searches' winners."
-        )
-        yield _over_seeds(task, "recommended", about)
+        yield _over_seeds(task, "recommended", ())
 
 
-def _over_seeds(task: TaskComparison, stem: str, about: str) -> ReportTable:
+def _over_seeds(task: TaskComparison, stem: str, controls: Sequence[MethodResult]) -> ReportTable:
     listed = [
-        result for winner in task.winners for result in (winner, task.frozen.get(winner.name)) if result
+        result for winner in task.in_order for result in (winner, task.frozen.get(winner.name)) if result
     ]
-    criterion = task.display.title(task.criterion)
     rows: Rows = [
         [
             named(result),
-            _selected_on(task, result),
-            *(mean_of(result.by_seed(key).values()) for key in task.test_keys),
+            *(_on_its_seeds(task, result, key) for key in task.shown_scores),
             _seeds(result),
-            *(mean_of(result.by_seed(spent).values()) for spent in ("oracle_cost", "seconds")),
+            *(mean_of(result.by_seed(key).values()) for key in ("oracle_cost", "seconds")),
+            number(result.final_value(result.chosen, task.criterion)),
         ]
-        for result in (*listed, *([] if task.is_tested else task.controls))
+        for result in (*listed, *controls)
     ]
-    selected_on = f"{criterion} in the search" if criterion in task.test_titles else criterion
-    columns = ["method", selected_on, *task.test_titles, "seeds", "oracle cost", "seconds"]
-    caption = f"{about} {_OVER_SEEDS} The {criterion} is that of the trial itself, on its search's seed."
-    return ReportTable(stem, caption, columns, rows, [len(listed)])
+    titles, criterion = [*map(task.display.title, task.shown_scores)], task.display.title(task.criterion)
+    criterion += " in the search" if criterion in titles else ""
+    columns = ["method", *titles, "seeds", "oracle cost", "seconds", criterion]
+    return ReportTable(stem, caption(stem, task), columns, rows, [len(listed)], csv_only=3)
+
+
+def time_and_memory(task: TaskComparison) -> Iterator[ReportTable]:
+    rows: Rows = [
+        [
+            named(winner),
+            mean_of(winner.by_seed("seconds").values()),
+            mean_of([run.peak_memory / _MEBIBYTE for run in winner.finished if run.peak_memory]),
+            mean_of([run.steps for run in winner.finished]),
+            mean_of(winner.by_seed("oracle_cost").values()),
+            _seeds(winner),
+        ]
+        for winner in task.in_order
+        if winner.finished
+    ]
+    if rows:
+        columns = ["method", "seconds", "peak memory (MiB)", task.display.steps, "oracle cost", "seeds"]
+        yield ReportTable("time_and_memory", caption("time_and_memory", task), columns, rows)
 
 
 def declared(task: TaskComparison) -> Iterator[ReportTable]:
+    """Yield the tables that the task declares."""
     for view in task.display.views:
         if isinstance(view, Shares):
             yield from _shares(task, view)
-        if isinstance(view, ScoreTable) and {*(keys := [f"test_{name}" for name in view.scores])} & {
-            *task.test_keys
-        }:
-            plain = [*task.controls, *(winner for winner in task.winners if winner.method in view.baselines)]
-            others = [winner for winner in task.winners if winner not in plain]
-            rows: Rows = [
-                [
-                    named(result, prefix),
-                    *(_score(task, result, key) for key in keys),
-                    _replicates(task, result),
-                ]
-                for prefix, listed in (("", plain), (view.prefix, others))
-                for result in listed
-            ]
-            unit, means = ("searches", _OVER_SEARCHES) if task.is_tested else ("seeds", _OVER_SEEDS)
-            columns = ["method", *map(task.display.title, view.scores), unit]
-            yield ReportTable(view.name, f"{view.caption} {means}", columns, rows, [len(plain)])
+        if isinstance(view, ScoreTable) and any(f"test_{name}" in task.test_keys for name in view.scores):
+            yield _score_table(task, view)
+
+
+def _score_table(task: TaskComparison, view: ScoreTable) -> ReportTable:
+    plain = [*task.controls, *(winner for winner in task.winners if winner.method in view.baselines)]
+    keys = [f"test_{name}" for own in view.scores for name in (RETRAINED + own, own)]
+    keys = [key for key in keys if bare(key) in view.scores or key in task.test_keys]
+    rows = [_row(task, result, keys) for result in plain]
+    rows += [_row(task, winner, keys, view.prefix) for winner in task.winners if winner not in plain]
+    columns = [
+        "method",
+        *(task.display.title(bare(key)) for key in keys),
+        "searches" if task.is_tested else "seeds",
+    ]
+    return ReportTable(view.name, caption("view_scores", view, task), columns, rows, [len(plain)])
 
 
 def _shares(task: TaskComparison, view: Shares) -> Iterator[ReportTable]:
-    if winners := [each for each in task.winners if each.finished and each.keys_from(view.prefix)]:
+    if winners := [winner for winner in task.winners if winner.finished and winner.keys_from(view.prefix)]:
         rows: Rows = [
-            [key.removeprefix(view.prefix), *(mean_of(each.by_seed(key).values()) for each in winners)]
+            [key.removeprefix(view.prefix), *(mean_of(winner.by_seed(key).values()) for winner in winners)]
             for key in winners[0].keys_from(view.prefix)
         ]
-        caption = f"{view.caption} Each is the mean ± standard error at the end of the winner's runs."
-        yield ReportTable(view.name, caption, [view.of, *(each.name for each in winners)], rows)
+        columns = [view.of, *(winner.name for winner in winners)]
+        yield ReportTable(view.name, caption("view_shares", view), columns, rows)
 
 
 def earlier_winners(task: TaskComparison) -> Iterator[ReportTable]:
@@ -103,37 +108,32 @@ def earlier_winners(task: TaskComparison) -> Iterator[ReportTable]:
             selected_on = number(winner.value(chosen, task.criterion))
             rows.append([named(winner), selected_on, *cells, winner.searched_settings(chosen)])
     if rows:
-        caption = (
-            "Earlier winners, which were scored on test before a wider search or an edit displaced them. "
-            "Whoever saw these figures may have been led by them."
-        )
         columns = ["method", task.display.title(task.criterion), *task.test_titles, "settings"]
-        yield ReportTable("earlier_winners", caption, columns, rows)
+        yield ReportTable("earlier_winners", caption("earlier_winners"), columns, rows)
 
 
-def _score(task: TaskComparison, result: MethodResult, key: str) -> Cell:
-    if not task.is_tested:
-        return mean_of(result.by_seed(key).values())
+def score(task: TaskComparison, result: MethodResult, key: str) -> Cell:
+    """Return a score as the verdict has it, in bold if that is clearly the best."""
     first = task.standings[0]
-    is_clear_best = (
-        (key, result.name) == (task.measure, first.name) and bool(task.resolution) and not first.tied_with
+    is_first = (key, result.name) == (task.measure, first.name)
+    return estimate(
+        task.estimate(result, key), bold=is_first and bool(task.resolution) and not first.tied_with
     )
-    return estimate(task.estimate(result, key), bold=is_clear_best)
 
 
-def _replicates(task: TaskComparison, result: MethodResult) -> Cell:
-    if not task.is_tested or result.is_control:
-        return _seeds(result)
-    return count(len(result.searches)) if result.searches else EMPTY
+def _row(task: TaskComparison, result: MethodResult, keys: Sequence[str], prefix: str = "") -> list[Cell]:
+    replicates = count(len(result.searches)) if task.is_tested and not result.is_control else _seeds(result)
+    return [named(result, prefix), *(score(task, result, key) for key in keys), replicates]
 
 
-def _selected_on(task: TaskComparison, result: MethodResult) -> Cell:
-    run = result.chosen
-    if run is None:
+def _on_its_seeds(task: TaskComparison, result: MethodResult, key: str) -> Cell:
+    if result.chosen is None and key == task.measure:
         return Cell("no trial finished")
-    if result.provisional and run.status == "unfinished":
-        return Cell(f"{number(result.value(run, task.criterion)).text} at step {run.steps}")
-    return number(result.final_value(run, task.criterion))
+    if task.scored or key.startswith("test_"):
+        return mean_of(result.by_seed(key).values())
+    if result.chosen and result.chosen.status == "unfinished":
+        return Cell(f"{number(result.value(result.chosen, key)).text} at step {result.chosen.steps}")
+    return estimate(task.estimate(result, key))
 
 
 def _seeds(result: MethodResult) -> Cell:

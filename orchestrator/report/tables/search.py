@@ -8,16 +8,13 @@ from bisweep.orchestrator.analysis.budgets import RanksByBudget, is_adaptive
 from bisweep.orchestrator.analysis.comparison import TaskComparison
 from bisweep.orchestrator.analysis.method_result import MethodResult
 from bisweep.orchestrator.model.run import Run
-from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, named, number
+from bisweep.orchestrator.report.captions import caption
+from bisweep.orchestrator.report.tables.cells import EMPTY, Cell, count, mean_of, named, number, per_cent
 from bisweep.orchestrator.report.tables.table import ReportTable, Rows
 from bisweep.search_spaces.axes import Axis, Multiple, Range
 from bisweep.search_spaces.method_space import show
 
 STATUSES = ("finished", "pruned", "diverged", "failed")
-IMPORTANCE = (
-    "Which settings mattered: each one's share of what set a method's best trials apart from its others "
-    "(Optuna's PED-ANOVA). It depends on the ranges searched, and is rough with few trials."
-)
 Importances = Mapping[MethodResult, Mapping[str, float]]
 
 
@@ -26,7 +23,7 @@ def axis_title(name: str, axis: Axis) -> str:
 
 
 def drawn(run: Run, name: str, axis: Axis) -> Any:
-    """The run's place on an axis: its setting, or for a multiple its factor."""
+    """Return the run's place on an axis: its setting, or for a multiple its factor."""
     return run.proposal[name] if isinstance(axis, Multiple) else run.settings[name]
 
 
@@ -35,109 +32,106 @@ def trials(task: TaskComparison) -> ReportTable:
     for winner in task.winners:
         runs, planned = winner.trials, winner.sweep.spec.groups[winner.group].trials * len(winner.searches)
         left = [count(max(0, planned - sum(run.status != "unfinished" for run in runs)))]
-        cost = number(sum(run.metrics.get("oracle_cost") or 0.0 for run in runs))
-        rows.append([named(winner), count(planned), *_counts(runs), *(left if task.unfinished else ()), cost])
-    columns = ["method", "trials", *STATUSES, *(["to come"] if task.unfinished else ()), "oracle cost"]
-    caption = "The trials that each method had, how they ended, and their total cost."
-    return ReportTable("trials", caption, columns, rows)
+        again = winner.sweep.confirmations(winner.group)
+        cost = number(sum(run.metrics.get("oracle_cost") or 0.0 for run in (*runs, *again)))
+        rows.append([named(winner), count(planned), *_counts(runs), count(len(again)), cost])
+        rows[-1] += left if task.unfinished else []
+    columns = ["method", "trials", *STATUSES, "confirming runs", "oracle cost"]
+    return ReportTable("trials", caption("trials"), columns + (["to come"] if task.unfinished else []), rows)
 
 
 def settings(task: TaskComparison) -> Iterator[ReportTable]:
-    rows: Rows = [[named(each), each.searched_settings(each.chosen)] for each in task.winners if each.chosen]
+    """Tabulate each winner's settings, with the figures that chose it."""
+    keys = [*dict.fromkeys([task.criterion, task.spec.criterion.own])]
+    confirmed = any(winner.sweep.confirmations(winner.group) for winner in task.winners)
+    rows: Rows = []
+    for winner in task.in_order:
+        if chosen := winner.chosen:
+            cells = [number(winner.final_value(chosen, key)) for key in keys]
+            if confirmed:
+                best = next(iter(task.spec.criterion.ranked(winner.trials)), chosen)
+                cells += [
+                    mean_of(winner.confirmed(task.criterion)),
+                    number(winner.final_value(best, keys[0])),
+                ]
+            rows.append([named(winner), *cells, winner.searched_settings(chosen)])
+    columns = ["method", *map(task.display.title, keys)]
+    columns += ["confirmed", "best single trial"] if confirmed else []
     if rows:
-        caption = "Each winner's value of the settings that were searched. Its file in winners/ has them all."
-        yield ReportTable("settings", caption, ["method", "settings"], rows)
+        yield ReportTable("settings", caption("settings", task, confirmed), [*columns, "settings"], rows)
 
 
 def stopped(task: TaskComparison) -> Iterator[ReportTable]:
-    """Crashes, and the runs whose loss leaves a mean short of seeds."""
+    """Tabulate the crashes, and the runs whose loss leaves a mean short of seeds."""
     reasons = Counter(
-        (each, run.role, run.status, run.stop_reason)
-        for each in (*task.winners, *task.frozen.values(), *task.controls)
-        for run in (*each.trials, *each.runs)
+        (result, run.role, run.status, run.stop_reason)
+        for result in (*task.winners, *task.frozen.values(), *task.controls)
+        for run in (*result.trials, *result.runs)
         if run.status == "failed" or (run.status == "diverged" and run.role != "search")
     )
     rows: Rows = [
-        [named(each), role, status, reason, count(runs)]
-        for (each, role, status, reason), runs in reasons.items()
+        [named(result), role, status, reason, count(runs)]
+        for (result, role, status, reason), runs in reasons.items()
     ]
     if rows:
-        caption = "Runs that crashed, and runs after selection that diverged. No mean includes them."
-        yield ReportTable("stopped", caption, ["method", "role", "status", "reason", "runs"], rows)
+        yield ReportTable("stopped", caption("stopped"), ["method", "role", "status", "reason", "runs"], rows)
 
 
 def importance(importances: Importances) -> Iterator[ReportTable]:
     rows: Rows = [
-        [named(winner), name, Cell(f"{100 * share:.0f}", {"": 100 * share})]
+        [named(winner), name, per_cent(share)]
         for winner, shares in importances.items()
         for name, share in shares.items()
     ]
     if rows:
-        yield ReportTable(
-            "importance", IMPORTANCE, ["method", "setting", "importance (%)"], rows, folded=True
-        )
+        columns = ["method", "setting", "importance (%)"]
+        yield ReportTable("importance", caption("importance"), columns, rows, folded=True)
 
 
 def sensitivity(task: TaskComparison) -> Iterator[ReportTable]:
     rows: Rows = []
-    choose = max if task.spec.criterion.maximise else min
+    keys = [*dict.fromkeys([task.criterion, task.spec.criterion.own])]
     for winner in task.winners:
-        for name, axis in winner.searched.items():
-            for value in () if isinstance(axis, Range) else axis.values:
+        listed = {name: axis for name, axis in winner.searched.items() if not isinstance(axis, Range)}
+        for name, axis in listed.items():
+            for value in axis.values:
                 at = [run for run in winner.trials if drawn(run, name, axis) == value]
-                ends = (winner.final_value(run, task.criterion) for run in at)
-                best = number(choose((end for end in ends if end is not None), default=None))
+                best = next(iter(task.spec.criterion.ranked(at)), None)
+                scores = (number(winner.final_value(best, key)) for key in keys)
                 shown = show(value) if isinstance(value, str | bool) else show(value).replace("-", "−")
-                rows.append([named(winner), axis_title(name, axis), shown, best, *_counts(at)])
+                rows.append([named(winner), axis_title(name, axis), shown, *scores, *_counts(at)])
     if rows:
-        caption = (
-            "The best finished trial at each listed value of each setting, and how the trials there ended."
-        )
-        columns = ["method", "setting", "value", f"best {task.display.title(task.criterion)}", *STATUSES]
-        yield ReportTable("sensitivity", caption, columns, rows, folded=True)
+        first, *others = map(task.display.title, keys)
+        columns = [
+            "method",
+            "setting",
+            "value",
+            f"best {first}",
+            *(f"its {own}" for own in others),
+            *STATUSES,
+        ]
+        yield ReportTable("sensitivity", caption("sensitivity"), columns, rows, folded=True)
 
 
-def tuning_caption(task: TaskComparison) -> str:
-    text = f"The best {task.display.title(task.criterion)} among "
-    if is_adaptive(task):
-        text += "each method's first n trials."
-    else:
-        text += "n of each method's trials (the median over all ways to choose them)."
-    text += " A trial that diverged or failed is spent, and gives no result."
-    if any(run.status == "pruned" for winner in task.winners for run in winner.trials):
-        text += (
-            " So is a pruned one, whose end is unknown: these values are pessimistic, most of all at small "
-            "n. --no-prune gives exact ones."
-        )
-    return text
-
-
-def ranking(task: TaskComparison, ranks: RanksByBudget) -> ReportTable:
+def ranks(task: TaskComparison, found: RanksByBudget) -> ReportTable:
     rows: Rows = [
-        [named(each), *map(_ranked, values, ranks.ranks[each])] for each, values in ranks.values.items()
+        [named(own), *map(_ranked, values, found.ranks[own])] for own, values in found.values.items()
     ]
-    if ranks.spent == "trials":
-        caption = (
-            f"{tuning_caption(task)} In brackets, the rank; there is none where pruning hides a method's "
-            "value. A method with fewer than n trials keeps its best."
-        )
-        for row, each in zip(rows, ranks.values, strict=True):
-            row.insert(1, count(sum(run.status != "unfinished" for run in each.trials)))
-        columns = ["method", "trials", *(f"n = {n:.0f}" for n in ranks.budgets)]
-        return ReportTable("ranking_by_budget", caption, columns, rows, folded=True)
-    stem, unit = ("cost", "passes") if ranks.spent == "oracle_cost" else ("seconds", "seconds")
-    caption = (
-        f"Each winner's mean {task.display.title(task.curve_key)}, and its rank, after so many {unit}. "
-        "The winners were tuned for the whole budget, and one that has ended keeps its last value."
-    )
-    columns = ["method", *(f"{float(f'{budget:.3g}'):g} {unit}" for budget in ranks.budgets)]
-    return ReportTable(f"ranking_by_{stem}", caption, columns, rows, folded=True)
+    if found.spent == "trials":
+        for row, winner in zip(rows, found.values, strict=True):
+            row.insert(1, count(winner.sweep.spec.groups[winner.group].trials))
+        columns = ["method", "trials", *(f"n = {n:.0f}" for n in found.budgets)]
+        about = caption("ranks_by_trials", task, is_adaptive(task))
+        return ReportTable("ranking_by_budget", about, columns, rows, folded=True)
+    stem, unit = ("cost", "passes") if found.spent == "oracle_cost" else ("seconds", "seconds")
+    columns = ["method", *(f"{float(f'{budget:.3g}'):g} {unit}" for budget in found.budgets)]
+    return ReportTable(f"ranking_by_{stem}", caption("ranks_by_work", task, unit), columns, rows, folded=True)
 
 
 def _ranked(value: float | None, rank: float | None) -> Cell:
     if value is None:
         return EMPTY
-    return Cell(number(value).text + f" ({rank})" * (rank is not None), {"value": value, "rank": rank})
+    return Cell(number(value).text + (f" ({rank})" if rank else ""), {"value": value, "rank": rank})
 
 
 def _counts(runs: Sequence[Run]) -> list[Cell]:

@@ -1,4 +1,7 @@
+import io
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from bisweep.methods import METHODS
@@ -8,6 +11,7 @@ from bisweep.orchestrator.report.figures import search as search_figures
 from bisweep.orchestrator.report.figures import views as task_views
 from bisweep.orchestrator.report.figures.canvas import Canvas
 from bisweep.orchestrator.report.figures.styles import _BUILT_IN, styles
+from bisweep.orchestrator.report.items import Picture
 from bisweep.orchestrator.report.tables import scores as score_tables
 from bisweep.tasks import TASKS
 from bisweep.tasks.display import COMMON_VIEWS
@@ -15,8 +19,16 @@ from bisweep.tasks.display import COMMON_VIEWS
 
 @pytest.fixture(autouse=True)
 def panels_not_files(monkeypatch):
-    """Each picture is its stem and its panels, so that a test can read what was drawn."""
-    monkeypatch.setattr(Canvas, "picture", lambda canvas, stem, *_: (stem, canvas.panels))
+    """Each picture holds its panels, so that a test can read what was drawn."""
+    monkeypatch.setattr(
+        Canvas, "picture", lambda canvas, stem, *_: Picture(stem, "", 1, {"panels": canvas.panels})
+    )
+
+
+def drawn(items):
+    """The stem and the panels of each picture, those of charts included."""
+    pictures = (picture for item in items for picture in getattr(item, "pictures", [item]))
+    return [(picture.stem, picture.contents["panels"]) for picture in pictures]
 
 
 def entries(*methods):
@@ -24,12 +36,12 @@ def entries(*methods):
 
 
 def view(task, name):
-    (declared,) = (each for each in (*task.display.views, *COMMON_VIEWS) if each.name == name)
-    return task_views.pictures(task, declared)
+    (declared,) = (own for own in (*task.display.views, *COMMON_VIEWS) if own.name == name)
+    return drawn(task_views.figures(task, declared))
 
 
 def heights(axes):
-    return {float(y) for line in axes.lines for y in np.atleast_1d(line.get_ydata()) if np.isfinite(y)}
+    return {float(y) for line in axes.lines for y in line.get_xydata()[:, 1] if np.isfinite(y)}
 
 
 def test_a_methods_style_is_its_own_whatever_its_company():
@@ -60,7 +72,7 @@ def test_a_band_is_the_standard_error_at_steps_that_every_seed_reached(invented)
 
 def test_curves_have_three_axes_and_the_controls_as_lines(invented):
     task = invented({"a": [("finished", 0.5)]}, {"a": [0.9, 0.8], "plain": [0.5, 0.5]}, frozen_loss=1.25)
-    found = dict(curves.overview(task))
+    found = dict(drawn(curves.overview(task)))
     assert list(found) == ["curves_steps", "curves_oracle_cost", "curves_seconds"]
     for (axes,), end in zip(found.values(), (10, 20, 1), strict=True):
         assert axes.lines[0].get_xdata()[-1] == end
@@ -69,17 +81,31 @@ def test_curves_have_three_axes_and_the_controls_as_lines(invented):
         assert axes.get_ylabel() == "validation 2 loss"
 
 
-def test_sensitivity_counts_stopped_trials_and_does_not_plot_their_last_values(invented):
+def test_a_curves_csv_has_every_point_unrounded(invented):
+    task = invented({"a": [("finished", 1 / 3)]}, {"a": [0.9, 0.8], "plain": [0.5, 0.5]}, frozen_loss=1.25)
+    (chart,) = curves.overview(task)
+    points = pd.read_csv(io.BytesIO(chart.files()["figures/curves_seconds.csv"])).fillna(-1)
+    assert points[["series", "steps", "oracle_cost", "seconds", "value"]].values.tolist() == [
+        ["a", 0, 0, 0, 2],
+        ["a", 10, 20, 1, 1 / 3],
+        ["plain", -1, -1, -1, 1.25],
+    ]
+
+
+def test_sensitivity_sets_stopped_trials_above_and_does_not_plot_their_last_values(invented):
     task = invented({"a": [("pruned", 0.1), ("finished", 0.5), ("diverged", 0.2), ("finished", 0.7)]})
     task.sweeps[0].trials[0].rungs = [1.5]
-    ((_, (axes,)),) = search_figures.sensitivity(task)
+    ((_, (axes,)),) = drawn(search_figures.sensitivity(task))
+    above = [line for line in axes.lines if line.get_transform() is axes.get_xaxis_transform()]
+    assert [(list(line.get_xdata()), line.get_ydata()[0] > 1) for line in above] == [([0], True), ([2], True)]
+    for line in above:
+        line.remove()
     assert heights(axes) == {0.5, 0.7, 1.5}
-    assert [(text.get_text(), text.xy[0]) for text in axes.texts][::2] == [("1", 0), ("1", 2)]
 
 
 def test_an_ablation_of_the_coreset_draws_each_values_path_and_curves(swept, tmp_path):
     task = swept(tmp_path / "s", "toy-coreset", space="eta", steps=8)
-    ((stem, panels),) = curves.ablations(task)
+    ((stem, panels),) = drawn(curves.ablations(task))
     assert stem == "ablation_bome"
     assert [tick.get_text() for tick in panels[2].get_xticklabels()] == ["0.1", "0.5", "0.9"]
     assert [len(axes.lines) for axes in panels[:2]] == [3, 3]
@@ -111,7 +137,7 @@ def test_a_stream_gets_table_2_and_its_matrices(swept, records, needs_data, tmp_
     assert offline["NBT (%) mean"] == ""
     ((_, panels),) = view(task, "accuracy_matrices")
     assert [axes.get_title() for axes in panels] == ["BOME", "ER-Ring"]
-    assert dict(curves.overview(task))["curves_steps"][0].get_ylabel() == "test ACC (%)"
+    assert dict(drawn(curves.overview(task)))["curves_steps"][0].get_ylabel() == "test ACC (%)"
 
 
 def test_the_hypergradient_norm_is_on_log_axes_against_cost_and_seconds(swept, tmp_path):
@@ -119,11 +145,11 @@ def test_the_hypergradient_norm_is_on_log_axes_against_cost_and_seconds(swept, t
     ((_, panels),) = view(task, "hypergradient_norm")
     assert [axes.get_xlabel() for axes in panels] == ["oracle cost (passes)", "seconds"]
     assert {scale for axes in panels for scale in (axes.get_xscale(), axes.get_yscale())} == {"log"}
-    last = task.winners[0].runs[0].metrics
+    last = task.in_order[0].runs[0].metrics
     assert panels[0].lines[0].get_xydata()[-1] == pytest.approx(
         [last["oracle_cost"], last["hypergradient_norm"]]
     )
-    assert [each.title for each in task.winners] == ["AID-CG", "BVFSM (linearised)"]
+    assert [winner.title for winner in task.winners] == ["AID-CG", "BVFSM (linearised)"]
 
 
 def test_f_and_g_and_what_a_method_logs_are_drawn(swept, tmp_path):
@@ -131,7 +157,7 @@ def test_f_and_g_and_what_a_method_logs_are_drawn(swept, tmp_path):
     ((_, panels),) = view(task, "objectives")
     last = task.winners[0].runs[0].metrics
     assert [axes.lines[0].get_ydata()[-1] for axes in panels] == pytest.approx([last["f"], last["g"]])
-    ((stem, panels),) = curves.logged(task)
+    ((stem, panels),) = drawn(curves.logged(task))
     assert stem == "logged_bome"
     for axes in panels:
         assert axes.lines[0].get_ydata()[-1] == pytest.approx(last[axes.get_ylabel()], abs=1e-9)

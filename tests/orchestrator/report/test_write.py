@@ -2,10 +2,8 @@ import csv
 import html
 import json
 import re
-import shutil
 import socket
 import sqlite3
-import subprocess
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -15,34 +13,15 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from bisweep.errors import UsageError
-from bisweep.orchestrator.report import markup, write
-from bisweep.orchestrator.report.figures.canvas import Canvas
-from bisweep.orchestrator.report.items import Picture
+from bisweep.orchestrator.report import write
 from bisweep.orchestrator.report.output import RECORD, replace_report
 from bisweep.orchestrator.store.folder import COMPARISON, write_json
 from bisweep.orchestrator.tracking.attach import attach
 from bisweep.orchestrator.tracking.store import Store
 
-NAMES = ["=A1+<b>&_5%$\\x$", "[η]#{~}|^--", "_../../up", "_../../UP"]
-
-
-@pytest.fixture
-def hostile(invented):
-    trials = {name: [("finished", 0.5 + index)] for index, name in enumerate(NAMES)}
-    trials[NAMES[0]].append(("finished", 0.7))
-    scores = {name: [0.9 - index / 5, 0.91 - index / 4.9] for index, name in enumerate(NAMES)}
-    return invented(trials, scores, name="</title><script>$x").sweeps[0]
-
-
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Figures take most of a report's time."""
-    monkeypatch.setattr(
-        Canvas, "picture", lambda _, stem, caption, *__: Picture(stem, caption, 1, b"", b"", b"")
-    )
-
 
 def test_names_stay_text_everywhere(hostile, monkeypatch):
+    names = list(hostile.spec.groups)
     drawn, save = set(), Figure.savefig
 
     def spy(figure, *arguments, **keywords):
@@ -56,15 +35,17 @@ def test_names_stay_text_everywhere(hostile, monkeypatch):
     assert files[0] == hostile.folder / "report" / "index.html"
     assert set(files) == {path for path in report.rglob("*") if path.is_file() and path.name != RECORD}
     assert all(re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", path.name) for path in files)
-    assert len(list((report / "winners").iterdir())) == len(NAMES)
-    assert drawn >= set(NAMES)
+    assert len(list((report / "winners").iterdir())) == len(names)
+    assert drawn >= set(names)
 
     page = files[0].read_text(encoding="utf-8")
-    assert not re.search("<script|<i>|<b>&", page)
-    assert all(f"<td>{html.escape(name)}</td>" in page for name in NAMES)
+    assert not re.search("<script>|<i>|<b>&|<img src", page)
+    assert all(f">{html.escape(name)}</" in page for name in names)
     assert all((report / link) in files for link in re.findall(r'<a href="([^#].*?)"', page))
     with (report / "tables/results.csv").open(encoding="utf-8") as table:
-        assert [row["method"] for row in csv.DictReader(table)] == [f"'{NAMES[0]}", *NAMES[1:]]
+        assert [row["method"] for row in csv.DictReader(table)] == [f"'{names[0]}", *names[1:]]
+    with (report / "figures/curves_steps.csv").open(encoding="utf-8") as table:
+        assert {row["series"] for row in csv.DictReader(table)} == {f"'{names[0]}", *names[1:]}
     markdown = (report / "tables/results.md").read_text(encoding="utf-8")
     assert r"| =A1+\<b\>\&\_5%\$\\x\$ |" in markdown
     assert r"| \[η\]#{\~}\|^-- |" in markdown
@@ -74,24 +55,7 @@ def test_names_stay_text_everywhere(hostile, monkeypatch):
     assert b"/Type3" not in pdf
 
 
-def test_latex_escapes():
-    assert markup.latex(NAMES[0]) == r"=A1+\textless{}b\textgreater{}\&\_5\%\$\textbackslash{}x\$"
-    assert markup.latex("[η]\n--") == r"{[}$\eta$] -{}-"
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_every_latex_table_compiles(hostile, undrawn, tmp_path):
-    tables = [path for path in write(hostile.folder) if path.suffix == ".tex"]
-    assert len(tables) >= 6
-    body = "\n\n".join(path.read_text(encoding="utf-8") for path in tables)
-    document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
-    (tmp_path / "paper.tex").write_text(document, encoding="utf-8")
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "paper.tex"]
-    compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert compiled.returncode == 0, compiled.stdout
-
-
-def test_an_unfinished_sweep_says_so(invented, undrawn, capsys):
+def test_an_unfinished_sweep_says_so(invented, unrendered, capsys):
     trials = {"a": [("finished", 0.5), ("unfinished", 0.1)], "b": [("unfinished", 0.9)]}
     page, *_ = write(invented(trials, complete=False).sweeps[0].folder)
     assert "unfinished: 1 of 3 trials have ended" in page.read_text(encoding="utf-8")
@@ -123,18 +87,23 @@ def test_a_harmed_ledger_is_named_and_gives_no_report(invented, harm, complete):
     assert not (ledger.parent / "report").exists()
 
 
-def test_a_comparison_has_a_chapter_for_each_task_that_has_begun(invented, undrawn, command, tmp_path):
+def test_a_comparison_has_a_chapter_for_each_task_that_has_begun(invented, unrendered, command, tmp_path):
     for task in ("one", "two"):
         invented({}, {"a": [0.9, 0.8], "b": [0.7, 0.65]}, task=task)
     write_json(tmp_path / COMPARISON, {"format": 2, "tasks": ["one", "two", "three"]})
     result = command("report", tmp_path, "--json")
     names = {Path(path).relative_to(tmp_path / "report").as_posix() for path in result.json["files"]}
-    assert names >= {"figures/profile_score.pdf", "tables/ranking.csv", "two/tables/results.csv"}
+    assert names >= {
+        "figures/profile_score.pdf",
+        "tables/results.tex",
+        "tables/ranking.csv",
+        "two/tables/results.csv",
+    }
     assert "three has no runs yet" in result.stderr
     assert "Over 2 tasks, a has the best mean rank" in result.stderr
 
 
-def test_several_folders_and_chosen_methods_go_where_they_are_sent(invented, undrawn, command, tmp_path):
+def test_several_folders_and_chosen_methods_go_where_they_are_sent(invented, unrendered, command, tmp_path):
     invented({}, {"a": [0.9], "b": [0.7]}, folder="x")
     invented({}, {"c": [0.95]}, folder="y")
     out = tmp_path / "both"

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 import urllib.error
@@ -69,13 +68,6 @@ def test_with_test_closed_the_winners_are_trials_and_one_that_is_displaced_leave
     with closing(Ledger(sweep.folder)) as ledger:
         ledger.flag("winner", ledger.runs()[1:2], ledger.runs())
     assert [run.data.metrics["mean_val2_loss"] for run in viewed(sweep)["Winners"]] == [0.7]
-
-
-@pytest.fixture(scope="module")
-def reported(command, digits_sweep, tmp_path_factory):
-    out = shutil.copytree(digits_sweep.out, tmp_path_factory.mktemp("reported") / digits_sweep.out.name)
-    command("report", out)
-    return out
 
 
 @contextmanager
@@ -191,5 +183,11 @@ def test_mlflow_compares_runs_and_has_the_models_and_the_report(page, address, r
         page.get_by_role("row").filter(has_text=f"{method}-{spec.id[:8]}").get_by_text("Version 2").wait_for()
 
     page.goto(f"{server}{winners_page.lstrip('/')}/artifacts/report/index.html")
-    assert page.frame_locator("iframe").locator("h1").inner_text() == spec.name
+    report = page.frame_locator("iframe")
+    assert report.locator("h1").inner_text() == spec.name
+    report.locator(".chart").last.locator(".legend").wait_for()
+    report.get_by_role("link", name="Curves").click()
+    assert (
+        abs(report.get_by_role("heading", name="Curves").evaluate("h => h.getBoundingClientRect().top")) < 5
+    )
     assert all(url.startswith((server, "data:", "blob:")) for url in page.fetched)
