@@ -81,8 +81,7 @@ class BilevelLearner(StateLearner):
             self._sources[role] = Source(getattr(problem, role), Replays(label, self.pack.replaying))
         rows = problem.outer.rows, problem.inner.rows
         self._foretell = partial(trace_calls, self.pack.rows[0], rows, self.pack.seed)
-        outer, inner = map(ReplayedObjective, self._sources.values())
-        return replace(problem, outer=outer, inner=inner)
+        return problem.with_objectives(*map(ReplayedObjective, self._sources.values()))
 
     def refused(self, methods: Mapping[str, Settings]) -> dict[str, str]:
         """The reason for each of these methods that would ignore a part of the problem."""

@@ -1,6 +1,6 @@
 """Counts oracle calls, so that methods can be given equal work."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -25,7 +25,7 @@ class Meter:
 
     def watch(self, problem: Problem) -> Problem:
         """The `problem` with its calls counted here."""
-        return replace(problem, outer=_Metered(problem.outer, self), inner=_Metered(problem.inner, self))
+        return problem.with_objectives(_Metered(problem.outer, self), _Metered(problem.inner, self))
 
 
 class _Metered(Objective):

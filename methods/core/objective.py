@@ -65,9 +65,7 @@ class Objective(ABC):
 
 def _distinct(size: int, rows: int, generator: torch.Generator) -> Tensor:
     if 32 * size > rows:
-        return torch.randperm(rows, generator=generator)[
-            :size
-        ].clone()  # a view would keep all the rows alive
+        return torch.randperm(rows, generator=generator).narrow_copy(0, 0, size)  # a view keeps all alive
     # Shuffling every row would cost more than a small batch's step. Redrawing the few repeats is as uniform.
     drawn = torch.randint(rows, (size,), generator=generator)
     chosen = drawn.numpy()  # the same memory

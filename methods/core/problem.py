@@ -101,6 +101,13 @@ class Problem:
             return self
         return replace(self._with_shapes(v_shape, theta_shape), condition=self.condition)
 
+    def with_objectives(self, outer: Objective, inner: Objective) -> "Problem":
+        """This problem with another f and g."""
+        # Several times quicker than `dataclasses.replace`, which a replayed step would feel.
+        problem = object.__new__(type(self))
+        vars(problem).update(vars(self), outer=outer, inner=inner)
+        return problem
+
     def parts(self) -> list[str]:
         """The names of the optional parts that this problem has."""
         return [name for name in PARTS if getattr(self, name) is not None]

@@ -35,11 +35,14 @@ class Request:
 
 def requests(split: str, rows: Tensor | int, chunk_rows: int, seed: int, step: int) -> Iterator[Request]:
     """Cuts these rows, or so many from the first, into chunks."""
-    size = rows if isinstance(rows, int) else len(rows)
+    size = rows if isinstance(rows, int) else rows.shape[0]
     count, base = -(-size // chunk_rows), key_of(seed, step, split)
     for index in range(count):
         # Strided, so that no chunk has one class of sorted data, or is a last one of a single row.
-        chunk = torch.arange(index, size, count) if isinstance(rows, int) else rows[index::count]
+        if isinstance(rows, int):
+            chunk = torch.arange(index, size, count)
+        else:
+            chunk = rows[index::count] if count > 1 else rows
         yield Request(split, chunk, zlib.crc32(chunk.numpy().tobytes(), base))
 
 
@@ -49,6 +52,8 @@ class Reader:
     def __init__(self, task: Members, seed: int, device: torch.device = CPU) -> None:
         self.task, self.seed, self.device = task, seed, device
         self._datasets: dict[str, Any] = {}
+        #: The splits whose tensors are kept on the device.
+        self._resident: dict[str, list[Tensor]] = {}
 
     def dataset(self, split: str) -> Any:
         if split not in self._datasets:
@@ -64,6 +69,14 @@ class Reader:
 
     def read(self, request: Request) -> Any:
         return self.read_parts(request, [slice(None)])[0]
+
+    def fetch(self, request: Request) -> Any:
+        """The request's batch, on the device."""
+        tensors, rows = self._resident.get(request.split), request.rows
+        if tensors and rows.shape[0] < tensors[0].shape[0]:  # the usual case, which a replayed step feels
+            rows = rows.to(self.device, non_blocking=True)
+            return [tensor.index_select(0, rows) for tensor in tensors]
+        return self.on_device(self.read(request))
 
     def read_parts(self, request: Request, parts: Sequence[slice]) -> list[Any]:
         """A batch for each part of the request's rows. A row is read, and so augmented, once for them all."""
@@ -127,7 +140,8 @@ class Reader:
         if not len(dataset):
             raise UsageError(f"{label} has no rows")
         if self._is_resident(dataset):
-            return TensorDataset(*(tensor.to(self.device) for tensor in dataset.tensors))
+            self._resident[split] = [tensor.to(self.device) for tensor in dataset.tensors]
+            return TensorDataset(*self._resident[split])
         return dataset
 
     def _is_resident(self, dataset: Any) -> bool:
@@ -171,8 +185,9 @@ class Feed:
         self._next_step = step + 1
 
     def one(self, request: Request) -> Any:
-        batch = self._ready.pop(request.key) if request.key in self._ready else self._reader.read(request)
-        return self._reader.on_device(batch)
+        if request.key in self._ready:
+            return self._reader.on_device(self._ready.pop(request.key))
+        return self._reader.fetch(request)
 
     def stream(self, split: str, requests: Iterable[Request]) -> Iterator[tuple[Request, Any]]:
         """Yields many batches, of which only a few are in memory at once."""

@@ -56,7 +56,7 @@ class Draws:
             objective.sample(task.step_rows, torch.Generator().manual_seed(key))
             for objective, key in zip((problem.outer, problem.inner), keys, strict=True)
         )
-        return replace(problem, outer=outer, inner=inner)
+        return problem.with_objectives(outer, inner)
 
     def traces(self, first: int) -> Iterator[CallTrace]:
         rows = self.rows("outer"), self.rows("inner")
@@ -93,6 +93,7 @@ class ModuleLearner(BilevelLearner):
             raise UsageError(
                 f"paired_rows needs as many rows in 'val1' as in 'train', not {outer} and {inner}"
             )
+        self._losses = [(self._draws.passes(role), self._draws.rows(role)) for role in ("outer", "inner")]
         self._replays: dict[Loss, Replays] = {}
         self._reasons: set[str] = set()
         self._traces = self._traces_from(0, pack)
@@ -114,7 +115,7 @@ class ModuleLearner(BilevelLearner):
         step.trained, step.moves_at = inner.loss, self.state.theta if self.buffers else None
         step.replays = self._replays
         outer.expected, inner.expected = iter(trace.needs["outer"]), iter(trace.needs["inner"])
-        self._pose(self._draws.narrow(Problem(outer, inner), number))
+        self._pose(self._draws.narrow(self.problem.with_objectives(outer, inner), number))
         super().advance()
         if step.moves_at is not None:  # the method never evaluated g at its θ
             step.moves_at = self.state.theta
@@ -235,13 +236,11 @@ class ModuleLearner(BilevelLearner):
         return Step(self.pack.seed, self.state.step, self.feed, self.buffers)
 
     def _objectives(self, step: Step) -> tuple[ModuleObjective, ModuleObjective]:
-        draws = self._draws
-        outer, inner = (ModuleObjective(step, draws.passes(x), draws.rows(x)) for x in ("outer", "inner"))
-        return outer, inner
+        outer, inner = self._losses
+        return ModuleObjective(step, *outer), ModuleObjective(step, *inner)
 
     def _pose_whole(self) -> None:
-        outer, inner = self._objectives(self._step())
-        self.unmetered = replace(self.unmetered, outer=outer, inner=inner)
+        self.unmetered = self.unmetered.with_objectives(*self._objectives(self._step()))
         self._pose(self.unmetered)
 
     @property
@@ -255,7 +254,7 @@ class ModuleLearner(BilevelLearner):
         return {name: whole.sample(rows, generator) for name, whole in zip("fg", objectives, strict=True)}
 
     def _pose(self, problem: Problem) -> None:
-        self.problem = self.meter.watch(replace(self.problem, outer=problem.outer, inner=problem.inner))
+        self.problem = self.meter.watch(self.problem.with_objectives(problem.outer, problem.inner))
 
 
 @torch.no_grad()

@@ -54,7 +54,7 @@ class ModuleObjective(Objective):
 
     def batch(self, rows: Tensor) -> Objective:
         chosen = rows if self._chosen is None else self._chosen[rows]
-        batch = ModuleObjective(self.step, self.passes, len(rows), chosen)
+        batch = ModuleObjective(self.step, self.passes, rows.shape[0], chosen)
         batch.expected = self.expected
         return batch
 
@@ -69,7 +69,7 @@ class ModuleObjective(Objective):
         return [self._chunk(request, self.step.feed.one(request)) for request in self._requests()]
 
     def _chunk(self, request: Request, batch: object) -> Chunk:
-        return Chunk(batch, len(request.rows), request.key, trains=self.loss is self.step.trained)
+        return Chunk(batch, request.rows.shape[0], request.key, trains=self.loss is self.step.trained)
 
     def _requests(self) -> Iterator[Request]:
         rows, step = self.rows if self._chosen is None else self._chosen, self.step
@@ -110,7 +110,8 @@ class ModulePoint(Point):
             if name != "value" and not getattr(self._needs, name):
                 self._needs = replace(self._needs, grad_v=True, grad_theta=True)
             keeps = self._objective.is_small and bool(self._expected)
-            self._evaluate(self._needs if keeps else replace(self._needs, products=[]), keeps)
+            needs = self._needs
+            self._evaluate(needs if keeps else Needs(needs.grad_v, needs.grad_theta), keeps)
         return self._known[name]
 
     def _product(self, name: str, u: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ class Passes:
 
     def groups(self, chunk: Chunk, at: Sequence[Tensor], needs: Needs) -> Sequence[Group]:
         """The configurations that pass together: all of them, or one at a time."""
-        size = len(at[0])
+        size = at[0].shape[0]
         if size == 1:
             return [0]
         kind = (size, chunk.rows.bit_length(), bool(needs.products))

@@ -48,7 +48,7 @@ class ReplayedGraph:
         self, replays: Replays, loss: Loss, chunk: Chunk, at: Sequence[Tensor], group: Group, needs: Needs
     ) -> None:
         self._replays, self._loss, self._chunk, self._at = replays, loss, chunk, at
-        self._group, self._needs, self._size = group, needs, len(at[0])
+        self._group, self._needs, self._size = group, needs, at[0].shape[0]
         self._gradients = tuple([name for name in ("grad_v", "grad_theta") if getattr(needs, name)])
         is_tensors = loss.reader.is_tensors(loss.split)
         batch = chunk.batch if is_tensors else tensors_of(chunk.batch)
@@ -92,7 +92,7 @@ class ReplayedGraph:
 
     def _replay(self, names: tuple[str, ...], *u: Tensor) -> bool:
         results = self._replays.call(*self._call(names, *u))
-        if results and self._name[0] and len(self._inputs[0]) > self._size:
+        if results and self._name[0] and self._inputs[0].shape[0] > self._size:
             results = {name: tensor[: self._size] for name, tensor in results.items()}
         self._known |= results or {}
         return bool(results)

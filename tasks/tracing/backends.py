@@ -24,6 +24,14 @@ from bisweep.tasks.tracing.recording import Trace, Untraceable, remove_unused
 Runner = Callable[[list[Tensor]], Sequence[Tensor]]
 #: Raise it when the same trace would compile to something else.
 LIBRARY_FORMAT = 1
+#: The commonest operators, each with the function of torch that runs it in half the time of `torch.ops`.
+_BINDINGS: dict[object, Callable] = {
+    getattr(torch.ops.aten, function.__name__): function
+    for function in (
+        *(torch.add, torch.sub, torch.mul, torch.div, torch.neg, torch.exp, torch.where, torch.sum),
+        *(torch.mm, torch.bmm, torch.addmm, torch.cat, torch.clone, torch.zeros_like, torch.ones_like),
+    )
+}
 
 
 def interpreted(trace: Trace) -> Runner:
@@ -34,6 +42,7 @@ def interpreted(trace: Trace) -> Runner:
     for node in trace.graph.nodes:
         if (place := node.meta.get("place")) is None or place.owner is node:
             copies[node] = views[place] = graph.node_copy(node, copies.__getitem__)
+            copies[node].target = _BINDINGS.get(getattr(node.target, "overloadpacket", None), node.target)
         elif place in views:
             copies[node] = views[place]
         else:

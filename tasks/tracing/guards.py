@@ -105,7 +105,9 @@ class Guard:
         if isinstance(value, nn.Module):  # torch's code reads these, such as a rate of dropout
             parts += [torch_private.child_table(value), *torch_private.tensor_tables(value)]
             names = (names | {name for name in vars(value) if not name.startswith("_")}) - {"training"}
-        if isinstance(value, dict | list | tuple | set | deque):
+        if isinstance(value, tuple):
+            parts += value
+        elif isinstance(value, dict | list | set | deque):
             self._containers.append(value.values() if isinstance(value, dict) else value)
             parts += self._containers[-1]
         return parts + self._watch(value, _stored(value, names))
@@ -118,7 +120,8 @@ class Guard:
 
 
 def _package(table: dict[str, Any]) -> str:
-    return str(table.get("__name__")).partition(".")[0]
+    name = str(table.get("__name__")).partition(".")[0]
+    return "collections" if name.startswith("namedtuple_") else name
 
 
 def _stored(value: Any, names: set[str]) -> set[str]:
