@@ -223,6 +223,8 @@ def _fairness(task: TaskComparison) -> Iterator[str]:
     unequal = ["numbers of trials"] if unequal_trials(trials) else []
     if len({spec.budget for spec in specs}) > 1 or (by_steps and unequal_cost(budget, costs)):
         unequal.append("oracle costs")
+    if budget and budget.is_timed and any(spec.replaying != specs[0].replaying for spec in specs):
+        unequal.append("ways of running their steps (see --compile)")
     if unequal:
         yield f"The methods had different {' and '.join(unequal)}, so this is not a like-for-like comparison."
     openings = {sweep: sweep.test_openings() for sweep in task.sweeps}

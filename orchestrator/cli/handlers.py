@@ -28,6 +28,12 @@ from bisweep.orchestrator.planning.overrides import build_task, parse_assignment
 from bisweep.orchestrator.planning.plan import Plan
 from bisweep.orchestrator.planning.plugins import load_plugins
 
+_STEPS = {
+    "plain": "not traced",
+    "traced": "replayed from traces",
+    "compiled": "compiled, and so quicker than this estimate, which compiles nothing",
+}
+
 
 def list_everything(arguments: Namespace) -> int:
     from bisweep.orchestrator.commands.catalogue import catalogue
@@ -55,7 +61,7 @@ def run_one(arguments: Namespace) -> int:
 
     flags = {
         name: getattr(arguments, name)
-        for name in ("steps", "cost", "seconds", "seed", "device", "plugins", "stall_seconds")
+        for name in ("steps", "cost", "seconds", "seed", "device", "plugins", "stall_seconds", "compile")
     }
     with redirect_stdout(sys.stderr):
         trial = run(arguments.task, arguments.method, parse_assignments(arguments.settings), **flags)
@@ -187,6 +193,10 @@ def _print_estimate(found: dict[str, Any], listed: bool = True) -> int:
         f"Estimate for {found['task']} on this machine's {found['workers']} workers: "
         f"{times} of training, and {found['memory_bytes'] / 2**30:.1f} GiB"
     )
+    steps = found["compile"]
+    print(f"The steps are {_STEPS[steps['steps']]}.")
+    for reason in steps["reasons"]:
+        print(f"Not compiled: {reason}.")
     return 0
 
 

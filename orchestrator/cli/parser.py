@@ -99,13 +99,15 @@ def parser() -> argparse.ArgumentParser:
         "--scale", type=int, default=1, metavar="N", help="N times the trials, each with N times the passes"
     )
     board.add_argument("--stored", action="store_true", help="run nothing, and report the stored results")
-    _add_options(board, ("seeds", "plugins", *_WHERE_TO_RUN))
+    _add_options(board, ("seeds", "plugins", "compile", *_WHERE_TO_RUN))
 
     run = command("run", "run one configuration in this process")
     run.add_argument("task", metavar="TASK", help="as `bisweep list` names it")
     run.add_argument("method", metavar="METHOD", help="likewise")
     run.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
-    _add_options(run, ("settings", "steps", "cost", "seconds", "device", "plugins", "stall_seconds"))
+    _add_options(
+        run, ("settings", "steps", "cost", "seconds", "device", "plugins", "stall_seconds", "compile")
+    )
 
     _add_options(
         command("list", "show the tasks, the methods with their settings, and the search spaces"), ["plugins"]

@@ -9,6 +9,7 @@ import torch
 
 from bisweep.errors import UsageError
 from bisweep.log import logger, note
+from bisweep.orchestrator.commands.compiling import Work, choose
 from bisweep.orchestrator.model.budget import Budget
 from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.model.run import Run, Update
@@ -43,6 +44,7 @@ class Single:
     budget: Budget
     seed: int
     stall_seconds: float | None
+    compile: str
 
     @staticmethod
     def create(task_name: str, name: str, options: Options, seed: int) -> "Single":
@@ -54,7 +56,13 @@ class Single:
         }
         budget = choose_budget(task, options, load_space(type(task), "paper"))
         single = Single(
-            task, name, task.configure(name, values), budget, int(_SEED.check(seed)), options.stall_seconds
+            task,
+            name,
+            task.configure(name, values),
+            budget,
+            int(_SEED.check(seed)),
+            options.stall_seconds,
+            options.compile,
         )
         for text in outranked_defaults(
             task, name, single.method, {*values, *task.method_defaults.get(name, {})}
@@ -73,7 +81,8 @@ class Single:
         return Run("search", self.name, self.name, self.method.values(), self.seed)
 
     def training(self, device: torch.device, saved: dict[str, Any] | None = None) -> Training:
-        setup = Setup(self.task, {self.name: type(self.method)}, self.budget, device)
+        replaying = choose(self.compile, self.task, self.budget, [Work(self.method)]).replaying
+        setup = Setup(self.task, {self.name: type(self.method)}, self.budget, device, replaying=replaying)
         return Training(
             setup, [self.new_run()], [saved] if saved else [], watchdog=Watchdog(self.stall_seconds)
         )
@@ -100,6 +109,7 @@ def run(
     device: str = "auto",
     plugins: Sequence[str | Path] = (),
     stall_seconds: float | None = None,
+    compile: str = "auto",
 ) -> dict[str, Any]:
     """Train one configuration in this process, and return the trial that `bisweep run --json` prints.
 
@@ -114,6 +124,7 @@ def run(
         device: `auto`, `cpu` or `cuda`.
         plugins: Python files that register your own methods or tasks.
         stall_seconds: How long a step may take. By default that follows from the earlier steps.
+        compile: `auto`, `always` or `never`: whether the oracles are traced and compiled.
     """
     options = Options(
         settings=settings or {},
@@ -123,6 +134,7 @@ def run(
         device=device,
         plugins=plugins,
         stall_seconds=stall_seconds,
+        compile=compile,
     )
     single = Single.create(task, method, options, seed)
     latest, chosen = single.new_run(), local_device(device, single.task)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from bisweep.orchestrator.analysis.results import Results
 from bisweep.orchestrator.analysis.searches import in_doubt
 from bisweep.orchestrator.analysis.summary import summary
 from bisweep.orchestrator.codehash.probe import METHOD_STEPS, method_probe, task_evidence
+from bisweep.orchestrator.commands.compiling import choose_for
 from bisweep.orchestrator.commands.progress import Progress, WorkerOutput, announcement
 from bisweep.orchestrator.execution.executor import Executor
 from bisweep.orchestrator.execution.local import LocalExecutor
@@ -98,6 +99,7 @@ class Sweep:
             options.command and public_command(options.command),
         )
         spec.lasting_warnings |= {f"task.{index}": warning for index, warning in enumerate(warnings)}
+        spec.replaying = asdict(replaying) if (replaying := choose_for(plan).replaying) else None
         spec.evidence = task_evidence(plan.task, plan.plain_method(), test=False)
         if stored and stored.test_evidence is not None and spec.seeds:
             spec.test_evidence = _test_evidence(plan)

@@ -42,6 +42,7 @@ def trainable(
     settings: Mapping[str, Any] | None = None,
     plugins: Sequence[str | Path] = (),
     checkpoints: bool = True,
+    compile: str = "auto",
 ) -> Callable[[dict[str, Any]], None]:
     """A Tune trainable that runs one configuration in each trial. It never opens test.
 
@@ -57,9 +58,13 @@ def trainable(
         settings: Values that all trials share.
         plugins: Python files that register your own methods or tasks.
         checkpoints: Whether each report comes with a checkpoint.
+        compile: `auto`, `always` or `never`: whether the oracles are traced and compiled.
     """
     base = Single.create(
-        task, method, Options(settings=settings or {}, steps=steps, cost=cost, plugins=plugins), seed
+        task,
+        method,
+        Options(settings=settings or {}, steps=steps, cost=cost, plugins=plugins, compile=compile),
+        seed,
     )
     criterion = criterion_of(type(base.task))
     send_by_value(type(base.task), type(base.method))

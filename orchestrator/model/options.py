@@ -85,6 +85,12 @@ class Options:
     controls: bool = option(True, "run the controls too (default: yes)")
     plugins: Sequence[str | Path] = option((), "your own methods or tasks", "FILE", flag="--plugin")
     keep_results: bool = option(False, "reuse stored runs although their code or data has changed")
+    compile: str = option(
+        "auto",
+        "trace and compile the oracles (default: auto, where the planned work repays it)",
+        "auto|always|never",
+        spec=Spec("compile", str, None, choices=("auto", "always", "never")),
+    )
     #: From a round's seed to the Optuna sampler that proposes that round.
     sampler: Callable[[int], Any] | None = None
     #: An Optuna pruner, asked at each rung in place of the halving rule.

@@ -76,6 +76,8 @@ class SweepSpec:
     display: Display = field(default_factory=Display)
     #: The settings of the recipe by which θ is retrained, once that is chosen.
     retraining: dict[str, Value] | None = None
+    #: The fields of the `Replaying` by which every run computes its oracles; None if they are plain.
+    replaying: dict[str, bool] | None = None
 
     task_code: Fingerprint = field(default_factory=Fingerprint)
     #: What the task's `prepare` returned.

@@ -77,6 +77,10 @@ def merge_with_stored(folder: Path, plan: Plan) -> tuple[SweepSpec, list[str]]:
     warnings = {key: text for key, text in was.lasting_warnings.items() if key not in remade}
     warnings |= {key: f"--keep-results reused stored runs, although {change}" for key, change in kept.items()}
 
+    replaying = was.replaying if plan.options.compile == "auto" else now.replaying
+    if replaying != was.replaying:
+        warnings["compile."] = "--compile changed on the way, so the runs' seconds cannot be compared"
+
     # Kept runs keep their old record, so that the next command without the flag sees the change again.
     task_record = was if task_changes else now
     merged = replace(
@@ -86,6 +90,7 @@ def merge_with_stored(folder: Path, plan: Plan) -> tuple[SweepSpec, list[str]]:
         evidence=was.evidence if task_changes else now.evidence | was.evidence,
         test_evidence=was.test_evidence,
         lasting_warnings=warnings,
+        replaying=replaying,
         **{
             name: getattr(was, name)
             for name in ("name", "id", "data_checksum", "retraining", "round_size", "format", "tracking_uri")
@@ -207,6 +212,8 @@ def _differences(was: SweepSpec, plan: Plan, ignoring: set[str]) -> list[str]:
 
     if 0 < now.seeds < was.seeds:  # 0 keeps test closed for what is new
         found.append(_change("--seeds", was.seeds, now.seeds))
+    if plan.budget.is_timed and plan.options.compile != "auto" and was.replaying != now.replaying:
+        found.append(f"it did not run as under --compile {plan.options.compile}, and its budget is time")
     if was.controls and not now.controls:
         found.append("it has controls, which --no-controls would leave half done")
     if was.auto and was.protocol == 1 and now.is_repeated:

@@ -22,6 +22,7 @@ from bisweep.orchestrator.training.references import FrozenV, StartingPoint
 from bisweep.orchestrator.training.setup import Setup
 from bisweep.settings import Settings
 from bisweep.tasks import Retraining
+from bisweep.tasks.base import Replaying
 
 Phases = Iterator[list[Stage]]
 #: For the many short trials of the space `auto`. Scoring and storing more would cost more than they do.
@@ -47,6 +48,7 @@ def setup_for(plan: Plan, checkpoints: Checkpoints | None = None) -> Setup:
         plain_method=plan.plain_method(),
         sign=plan.spec.criterion.sign,
         data_checksum=plan.spec.data_checksum,
+        replaying=Replaying(**plan.spec.replaying) if plan.spec.replaying else None,
         stall_seconds=plan.options.stall_seconds,
     )
 

@@ -267,7 +267,7 @@ class Training:
         last = self._before_last_step if self.learner.length else self.learner.save(0)
 
         def repeat() -> None:
-            learner = self._new_learner()
+            learner = self._new_learner(plain=True)  # compiled code's tensors cannot be counted
             learner.advance()
             if last:
                 learner.load([last])
@@ -310,9 +310,10 @@ class Training:
                 self.setup.checkpoints.write(member.run.key, self.clock.steps, self.snapshot(index))
         self._saved_at = time.monotonic()
 
-    def _new_learner(self) -> Learner:
+    def _new_learner(self, plain: bool = False) -> Learner:
         run, methods = self.members[0].run, [member.method for member in self.members]
-        return self.task.learner(Pack(methods, run.seed, self.setup.device, self.sees_test, run.frozen_v))
+        pack = Pack(methods, run.seed, self.setup.device, self.sees_test, run.frozen_v)
+        return self.task.learner(pack if plain else replace(pack, replaying=self.setup.replaying))
 
     def _restore(self, saved: list[dict[str, Any]], meter: Meter) -> None:
         self.learner.load(saved)

@@ -45,7 +45,7 @@ def train_reference(
     recipe = reference if isinstance(reference, Retraining) else recipe
     method = recipe or setup.plain_method
     assert method
-    pack = Pack([method], run.seed, setup.device, run.sees_test)
+    pack = Pack([method], run.seed, setup.device, run.sees_test, replaying=setup.replaying)
     learner, passes = task.learner(pack), 0.0
 
     def scores(scored: Learner) -> tuple[Scores, Scores]:

@@ -10,6 +10,7 @@ from bisweep.orchestrator.model.budget import Budget
 from bisweep.orchestrator.store.checkpoints import Checkpoints
 from bisweep.settings import Settings
 from bisweep.tasks import Task
+from bisweep.tasks.base import Replaying
 
 CPU = torch.device("cpu")
 
@@ -32,6 +33,7 @@ class Setup:
     #: 1 where a lower criterion is better, and −1 where a higher one is.
     sign: int = 1
     data_checksum: str = ""
+    replaying: Replaying | None = None
     stall_seconds: float | None = None
     #: The methods that have stalled in this process.
     stalled: set[str] = field(default_factory=set)

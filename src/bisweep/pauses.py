@@ -1,38 +1,36 @@
 """Keeps the time of tracing and compiling apart, so that neither a run's clock nor the watchdog counts it."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 #: Linux gives a thread's nanoseconds on a core, and then those in the queue for one.
 _SCHEDULE = Path("/proc/thread-self/schedstat")
-_HAS_SCHEDULE = _SCHEDULE.exists()
+#: This thread's seconds in pauses, and those of them for which it waited for a core.
+_PAUSED = ContextVar("paused", default=(0.0, 0.0))
+#: Set within a pause while a compiler is at work, which may take any time.
+COMPILING = threading.Event()
 
 
-class Pauses:
-    def __init__(self) -> None:
-        self._seconds = self._queued = 0.0
-        #: Whether a compiler is at work, which may take any time.
-        self.is_compiling = False
-
-    def clock(self) -> float:
-        """A clock in seconds that stands still during a pause."""
-        return time.perf_counter() - self._seconds
-
-    def queued(self) -> float:
-        """The seconds for which this thread has waited for a core, outside the pauses."""
-        return (int(_SCHEDULE.read_bytes().split()[1]) / 1e9 if _HAS_SCHEDULE else 0.0) - self._queued
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        clock, queued = self.clock(), self.queued()
-        try:
-            yield
-        finally:
-            self.is_compiling = False
-            self._queued += self.queued() - queued
-            self._seconds += self.clock() - clock
+def clock() -> float:
+    """A clock in seconds that stands still during a pause."""
+    return time.perf_counter() - _PAUSED.get()[0]
 
 
-PAUSES = Pauses()
+def queued() -> float:
+    """The seconds for which this thread has waited for a core, outside the pauses."""
+    return int(_SCHEDULE.read_bytes().split()[1]) / 1e9 - _PAUSED.get()[1] if _SCHEDULE.exists() else 0.0
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    clock_before, queued_before = clock(), queued()
+    try:
+        yield
+    finally:
+        COMPILING.clear()
+        seconds, waited = _PAUSED.get()
+        _PAUSED.set((seconds + clock() - clock_before, waited + queued() - queued_before))

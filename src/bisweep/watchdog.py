@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import IO, TypeVar
 
-from bisweep.pauses import PAUSES
+from bisweep import pauses
 
 Item = TypeVar("Item")
 
@@ -41,7 +41,7 @@ class Watchdog:
         self._seconds, self._crash_log = seconds, crash_log
         self._factor = SUSPICION if suspicious else 1.0
         self._slowest: dict[str, float] = {}
-        self._activity, self._since, self._ticks = "set-up", PAUSES.clock(), 0
+        self._activity, self._since, self._ticks = "set-up", pauses.clock(), 0
         self._reason = ""
         #: The passes that the present step has cost so far, and the most that it may.
         self.step_cost: Callable[[], float] = float
@@ -49,7 +49,7 @@ class Watchdog:
 
     def begin(self, activity: str) -> None:
         """Note that the last activity has ended."""
-        now = PAUSES.clock()
+        now = pauses.clock()
         if now - self._since > self._slowest.get(self._activity, -1.0):
             self._slowest[self._activity] = now - self._since
         self._activity, self._since, self._ticks = activity, now, 0
@@ -73,7 +73,7 @@ class Watchdog:
         done = threading.Event()
         watcher = threading.Thread(target=self._watch, args=[done], name="watchdog", daemon=True)
         before = signal.signal(signal.SIGALRM, self._interrupt)
-        self._since, self._ticks = PAUSES.clock(), 0
+        self._since, self._ticks = pauses.clock(), 0
         self._arm_last_resort()
         watcher.start()
         try:
@@ -99,7 +99,7 @@ class Watchdog:
             self._arm_last_resort()
             is_step, cost_before, cost = self._activity == STEP, cost, self.step_cost()
             is_first_and_busy = is_step and STEP not in self._slowest and cost != cost_before
-            is_excused = PAUSES.is_compiling or (is_first_and_busy and not self._seconds)
+            is_excused = pauses.COMPILING.is_set() or (is_first_and_busy and not self._seconds)
             self._ticks = 0 if is_excused else self._ticks + 1
             if is_step and cost > self.dearest_step:
                 self._reason = f"one step costs more than the limit of {self.dearest_step:g} passes"

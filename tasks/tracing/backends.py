@@ -16,7 +16,6 @@ from torch import Tensor, fx
 
 from bisweep import torch_private
 from bisweep.files import replacing
-from bisweep.pauses import PAUSES
 from bisweep.tasks.cache import user_cache
 from bisweep.tasks.tracing.recording import Trace, Untraceable, remove_unused
 
@@ -77,7 +76,6 @@ def compiled(trace: Trace) -> Runner:
     key = repr([LIBRARY_FORMAT, torch.__version__, compiler(), trace.code()])
     path = user_cache() / "compiled" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
     if not path.exists():
-        PAUSES.is_compiling = True
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():

@@ -1,5 +1,6 @@
 """Watches the Python values that a user's code has read, since a trace holds them as they were."""
 
+import dis
 import gc
 import random
 import sys
@@ -18,8 +19,6 @@ from torch import Tensor, nn
 from bisweep import torch_private
 from bisweep.tasks.tracing.recording import Untraceable
 
-#: The packages whose own code is known to compute from its arguments alone.
-TRUSTED = sys.stdlib_module_names | {"torch", "bisweep"}
 #: What these give differs from call to call, and no attribute shows it.
 _CHANGING_MODULES = {"random", "numpy.random", "time", "datetime", "secrets", "uuid"}
 _CHANGING = (Iterator, random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
@@ -48,7 +47,7 @@ class Reads:
         if event == "c_call":  # these read a tensor with no operator that a recorder would see
             is_read = called.__name__ in ("numpy", "tolist") and isinstance(called.__self__, Tensor)
             self.leaves_torch |= is_read
-        elif event in ("call", "return") and _package(frame.f_globals) not in TRUSTED:
+        elif event in ("call", "return") and not _is_trusted(frame.f_globals):
             self.globals[frame.f_code] = frame.f_globals
             self.held += [value for value in frame.f_locals.values() if not isinstance(value, Iterator)]
 
@@ -59,7 +58,8 @@ class Guard:
     def __init__(self, reads: Reads) -> None:
         if reads.leaves_torch:
             raise Untraceable("it reads a tensor's values, by `.numpy()` or `.tolist()`")
-        self._names = {name for code in reads.globals for name in code.co_names}
+        written = (name for code in reads.globals for name in (*code.co_names, *code.co_consts))
+        self._names = {name for name in written if isinstance(name, str)}  # with those for `getattr`
         self._seen: dict[int, Any] = {}  # held, so that no other object gets one of these ids
         self._owners, self._attributes = list[Any](), list[str]()
         self._tables, self._keys = list[dict](), list[str]()
@@ -67,7 +67,8 @@ class Guard:
         self._arrays: list[np.ndarray] = []
         waiting = [*reads.held]
         for code, table in reads.globals.items():
-            for name in table.keys() & code.co_names:
+            named = {step.argval for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL")}
+            for name in table.keys() & named:
                 self._tables.append(table)
                 self._keys.append(name)
                 waiting.append(table[name])
@@ -96,7 +97,7 @@ class Guard:
         ):
             label = getattr(value, "__name__", type(value).__name__)
             raise Untraceable(f"it uses `{label}`, which gives something else at each call")
-        if isinstance(value, ModuleType) and _package(vars(value)) in TRUSTED:
+        if isinstance(value, ModuleType) and _is_trusted(vars(value)):
             return []
         if isinstance(value, np.ndarray) and value.size <= MOST_WATCHED:
             self._arrays.append(value)
@@ -119,9 +120,10 @@ class Guard:
         return [getattr(owner, name, None) for name in names]
 
 
-def _package(table: dict[str, Any]) -> str:
+def _is_trusted(table: dict[str, Any]) -> bool:
+    """Whether these are the globals of code that is known to compute from its arguments alone."""
     name = str(table.get("__name__")).partition(".")[0]
-    return "collections" if name.startswith("namedtuple_") else name
+    return name in ("torch", "bisweep") or name in sys.stdlib_module_names or name.startswith("namedtuple_")
 
 
 def _stored(value: Any, names: set[str]) -> set[str]:

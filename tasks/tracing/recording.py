@@ -51,6 +51,7 @@ class Trace:
     #: The results that are one of the inputs or constants, by that one's position.
     passed: dict[str, int]
     is_random: bool
+    devices: set[torch.device]
     #: The entries that an operator writes, on average, with the work of products counted in.
     work: float
 
@@ -75,7 +76,7 @@ def record(oracle: Oracle, inputs: Sequence[Tensor]) -> Trace:
     work = [node.meta.get("work", 0) for node in graph.nodes]
     is_random = any(node.meta.get("is_random") for node in graph.nodes)
     constants = [x.detach() if x.requires_grad else x for x in recorder.given[len(copies) :]]
-    return Trace(graph, copies, constants, computed, passed, is_random, sum(work) / len(work))
+    return Trace(graph, copies, constants, computed, passed, is_random, recorder.devices(), sum(work) / len(work))
 
 
 def remove_unused(graph: fx.Graph) -> None:
@@ -113,6 +114,9 @@ class _Recorder(torch_private.DispatchMode):
             self._nodes[id(tensor)] = node, tensor
             self.given.append(tensor)
         return self._nodes[id(tensor)][0]
+
+    def devices(self) -> set[torch.device]:
+        return {tensor.device for _, tensor in self._nodes.values()}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))

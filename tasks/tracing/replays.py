@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 import torch
 from torch import Tensor
 
+from bisweep import pauses
 from bisweep.errors import ObjectiveError
 from bisweep.log import logger
-from bisweep.pauses import PAUSES
 from bisweep.tasks.base import Replaying
 from bisweep.tasks.tracing import backends
 from bisweep.tasks.tracing.guards import Guard, Reads
@@ -32,6 +32,7 @@ class Replay:
         if any(tensor.requires_grad for tensor in inputs):
             raise Untraceable("the method differentiates it by itself")
         oracle(*(tensor.clone() for tensor in inputs))  # a first call may fill caches, and import
+        pauses.COMPILING.set()  # the oracle has shown that it does not hang
         with (reads := Reads()).listening():
             self.trace = trace = record(oracle, inputs)
         self.guard, device = Guard(reads), inputs[0].device
@@ -50,7 +51,7 @@ class Replay:
         self._calls += 1
         if self._calls == self._next_check:
             self._next_check = RECHECK * (self._calls if self._calls > 2 else 1)
-            with PAUSES.paused():
+            with pauses.paused():
                 self._check_again(oracle, inputs, seeding)
         return self._results(inputs, seeding)
 
@@ -95,7 +96,7 @@ class Replay:
 
 
 def _backend(trace: Trace, how: Replaying, device: torch.device) -> Callable[[Trace], backends.Runner]:
-    if device.type == "cuda" and all(tensor.is_cuda for tensor in (*trace.inputs, *trace.constants)):
+    if device.type == "cuda" and trace.devices == {device}:
         return backends.captured
     return backends.compiled if how.compiled and device.type == "cpu" else backends.interpreted
 
@@ -139,7 +140,7 @@ class Replays:
                 self._kinds[None] = "its calls keep changing their shapes"
                 return None
             if (replay := self._kept.get((self.how, kind))) is None:
-                with PAUSES.paused():
+                with pauses.paused():
                     replay = self._new(oracle, list(inputs), seeding)
             self._keep(kind, replay)
         return None if isinstance(replay, str) else kind
