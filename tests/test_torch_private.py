@@ -1,10 +1,12 @@
 """torch's private names still do what bisweep takes them to, and only one file uses them."""
 
 import re
+import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
 import torch
 from torch import nn
 
@@ -77,3 +79,24 @@ def test_onednn_and_the_compiler():
             [3, 3]
         ]
     assert find_spec("torch._dynamo") and private.is_compiler_loaded() == ("torch._dynamo" in sys.modules)
+
+
+def test_what_a_trace_needs_of_an_operator():
+    aten, x, y = torch.ops.aten, torch.ones(1, 2), torch.zeros(1, 2)
+    assert private.written_arguments(aten.add_.Tensor, (x, y), {}) == [x]
+    assert private.written_arguments(aten.exp.out, (x,), {"out": y}) == [y]
+    assert not private.written_arguments(aten.t.default, (x,), {})
+    assert private.portable(aten.squeeze_.dim, (x, 0)) == (aten.squeeze.dim, (x, 0))
+    if private.onednn_linear:
+        operator, args = private.portable(private.onednn_linear.default, (x, x, None, "none", [], ""))
+        assert operator(*args).item() == 2
+    assert private.child_table(nn.Sequential(layer := nn.Tanh())) == {"0": layer}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
+def test_inductor_builds_a_library_that_loads():
+    graph = torch.fx.Graph()
+    graph.output((graph.call_function(torch.ops.aten.neg.default, (graph.placeholder("x"),)),))
+    run = private.load_library(private.build_library(graph, [torch.zeros(2)]))
+    assert run([torch.ones(2)])[0].tolist() == [-1, -1]

@@ -18,7 +18,7 @@ from bisweep.tasks.tracing.recording import TOO_LARGE, Oracle, Results, Trace, U
 Seeding = Callable[[], AbstractContextManager]
 
 #: With more `work` than this for each operator, a replay saves too little to make up for what it repeats.
-MOST_WORK = {"cpu": 12_000, "cuda": 500_000}
+MOST_WORK = {"cpu": 16_000, "cuda": 500_000}
 #: One learner traces at most so many kinds of call, and a process remembers so many of one objective.
 MOST_KINDS, MOST_KEPT = 32, 64
 #: The trace is made again, and compared, at the second call, and then at this call and its powers.
