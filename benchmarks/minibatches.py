@@ -27,6 +27,7 @@ import torch
 
 from bisweep.allocator import keep_freed_memory
 from bisweep.tasks import TASKS, Pack, Task
+from bisweep.tasks.base import Replaying
 
 #: Each task, and how many times longer its steps are.
 LENGTHS = {"cleaning-mnist": 1, "regularization-20news": 8}
@@ -36,12 +37,14 @@ LOOPS = {"inner_steps": 10, "solver_steps": 10, "neumann_lr": 0.001}
 METHODS = {"soba": ({}, 256), "stocbio": (LOOPS, 32), "vrbo": (LOOPS | {"period": 10**9}, 8)}
 
 
-def ours(task: Task, method: str, batch: int, size: int, steps: int) -> Callable[[], float]:
+def ours(
+    task: Task, method: str, batch: int, size: int, steps: int, how: Replaying | None
+) -> Callable[[], float]:
     settings = METHODS[method][0] | {"batch_size": batch, "momentum": 0.0, "inner_lr": 0.001}
-    learner = task.learner(
-        Pack([task.configure(method, settings | {"outer_lr": 1.0 + n}) for n in range(size)])
-    )
-    learner.advance()
+    rows = [task.configure(method, settings | {"outer_lr": 1.0 + n}) for n in range(size)]
+    learner = task.learner(Pack(rows, replaying=how))
+    for _ in range(steps if how else 1):  # past a replay's early checks
+        learner.advance()
 
     def seconds() -> float:
         began = time.process_time()
@@ -82,23 +85,29 @@ def main() -> None:
     parser.add_argument("--task", choices=LENGTHS, default="cleaning-mnist")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--batches", nargs="+", type=int, default=[64, 500])
+    parser.add_argument("--compile", action="store_true", help="time `--compile always` too")
     options = parser.parse_args()
     torch.set_num_threads(1)
     keep_freed_memory()
 
     task = TASKS[options.task]()
     sizes = [1, PACK] if task.family == "cleaning" else [1]
-    print(f"| Method | Batch | benchopt, ms | Speed alone | Speed in a pack of {PACK} |")
-    print("| --- " * 5 + "|")
+    ways = [None, Replaying(compiled=True, selective=False)] if options.compile else [None]
+    cases = list(itertools.product(ways, sizes))
+    titles = [f"{'Compiled' if how else 'Speed'}, in a pack of {size}" for how, size in cases]
+    print("| Method | Batch | benchopt, ms |", " | ".join(titles), "|")
     with tempfile.TemporaryDirectory() as folder:
         write_rows(task, rows := Path(folder) / "rows.npz")
         script = Path(__file__).with_name("benchopt_steps.py")
         command = [options.python, script, options.checkout, rows, options.task]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as benchopt:
-            for method, batch in itertools.product(options.methods, (64, 500)):
+            for method, batch in itertools.product(options.methods, options.batches):
                 steps = max(1, METHODS[method][1] * 64 // batch // LENGTHS[options.task])
                 sides = [partial(theirs, benchopt, method, batch, 2 * steps)]
-                sides += [ours(task, method, batch, size, max(1, steps // min(size, 4))) for size in sizes]
+                sides += [
+                    ours(task, method, batch, size, max(1, steps // min(size, 4)), how) for how, size in cases
+                ]
                 rounds = [[1000 * side() for side in sides] for _ in range(options.rounds)]
                 jax, *found = map(statistics.median, zip(*rounds, strict=True))
                 speeds = " | ".join(f"{jax / each:.2f}" for each in found)

@@ -51,7 +51,8 @@ def portable(operator: Any, args: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
     if operator.overloadpacket is onednn_linear:  # Inductor takes it only with a constant weight
         return torch.ops.aten.linear.default, args[:3]
     if name in ("squeeze_", "unsqueeze_", "t_", "transpose_", "detach_"):  # they change a shape, not entries
-        return getattr(getattr(torch.ops.aten, name[:-1]), operator._overloadname), args
+        overload = "int" if name == "transpose_" else operator._overloadname
+        return getattr(getattr(torch.ops.aten, name[:-1]), overload), args
     return (torch.ops.aten.clone.default if name == "lift_fresh" else operator), args
 
 
@@ -63,6 +64,7 @@ def build_library(graph: fx.Graph, examples: Sequence[Tensor]) -> Path:
         "compile_threads": 1,
         "cpp.threads": 1,
         "fallback_random": True,  # torch's own draws, so that dropout has the same masks
+        "pattern_matcher": False,  # it drops the `alpha` of a sum with a matrix product
         "aot_inductor.enable_line_tables": False,
     }
     known = {name: value for name, value in options.items() if name in torch._inductor.list_options()}

@@ -1,6 +1,6 @@
 """The learner of a task made of modules."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from bisweep.errors import ObjectiveError, UsageError
-from bisweep.methods import Objective, Problem, Settings, StochasticMethod
+from bisweep.methods import Objective, Point, Problem, Settings, StochasticMethod
 from bisweep.methods.core.functions import lift_parts
 from bisweep.methods.core.problem import PARTS
 from bisweep.methods.core.shapes import ModuleShape
@@ -26,7 +26,7 @@ from bisweep.tasks.modules.graph import Loss
 from bisweep.tasks.modules.members import Members
 from bisweep.tasks.modules.objective import ModuleObjective, Step
 from bisweep.tasks.modules.passes import Passes
-from bisweep.tasks.modules.replayed import why_not_replayed
+from bisweep.tasks.modules.replayed import ReplayedModulePoint, why_not_replayed
 from bisweep.tasks.retraining import Baseline, Retraining, method_of
 from bisweep.tasks.tracing.replays import Replays
 
@@ -94,7 +94,8 @@ class ModuleLearner(BilevelLearner):
                 f"paired_rows needs as many rows in 'val1' as in 'train', not {outer} and {inner}"
             )
         self._losses = [(self._draws.passes(role), self._draws.rows(role)) for role in ("outer", "inner")]
-        self._replays: dict[Loss, Replays] = {}
+        self._replays: list[Replays] = []
+        self._points: dict[Loss, Callable[..., Point]] = {}
         self._reasons: set[str] = set()
         self._traces = self._traces_from(0, pack)
 
@@ -113,7 +114,7 @@ class ModuleLearner(BilevelLearner):
         if self.feed.wants(outer.loss.split) or self.feed.wants(inner.loss.split):
             self.feed.begin(number, self._draws.batches)
         step.trained, step.moves_at = inner.loss, self.state.theta if self.buffers else None
-        step.replays = self._replays
+        step.replayed = self._points
         outer.expected, inner.expected = iter(trace.needs["outer"]), iter(trace.needs["inner"])
         self._pose(self._draws.narrow(self.problem.with_objectives(outer, inner), number))
         super().advance()
@@ -125,7 +126,7 @@ class ModuleLearner(BilevelLearner):
         self._pose_whole()
 
     def why_not_replayed(self) -> set[str]:
-        return self._reasons.union(*(replays.reasons() for replays in self._replays.values()))
+        return self._reasons.union(*(replays.reasons() for replays in self._replays))
 
     def _replayed(self, problem: Problem) -> Problem:
         """The same problem. Each step makes its own f and g, and gives them the replays."""
@@ -134,7 +135,8 @@ class ModuleLearner(BilevelLearner):
             if reason := why_not_replayed(loss, self.pack.replaying.selective):
                 self._reasons.add(f"{loss.label} runs plainly, since {reason}")
             else:
-                self._replays[loss] = Replays(loss.label, self.pack.replaying, loss.replays)
+                self._replays.append(Replays(loss.label, self.pack.replaying, loss.replays))
+                self._points[loss] = partial(ReplayedModulePoint, self._replays[-1])
         return problem
 
     def _traces_from(self, step: int, pack: Pack) -> Iterator[CallTrace]:

@@ -1,6 +1,6 @@
 """f and g of a task made of modules, as they stand for one outer step."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -15,8 +15,6 @@ from bisweep.tasks.modules.chunks import Average
 from bisweep.tasks.modules.graph import Chunk, Graph, Group, Loss
 from bisweep.tasks.modules.parameters import FlatModule
 from bisweep.tasks.modules.passes import Passes
-from bisweep.tasks.modules.replayed import ReplayedGraph
-from bisweep.tasks.tracing.replays import Replays
 
 Results = dict[str, Tensor]
 
@@ -35,7 +33,8 @@ class Step:
     #: The first pass of that loss at this θ is the one that moves the buffers.
     moves_at: Tensor | None = None
     moved: list[Tensor] | None = None
-    replays: dict[Loss, Replays] = field(default_factory=dict)
+    #: For the losses that are replayed, what makes a point in place of `ModulePoint`.
+    replayed: Mapping[Loss, Callable[..., Point]] = field(default_factory=dict)
 
 
 class ModuleObjective(Objective):
@@ -47,9 +46,12 @@ class ModuleObjective(Objective):
         self.is_small = rows <= self.loss.task.chunk_rows
         #: What the method is expected to ask of each point in turn, here and on batches of this.
         self.expected: Iterator[Needs] = iter(())
+        self._kept: list[Chunk] = []
 
     def at(self, v: Tensor, theta: Tensor) -> Point:
-        point = ModulePoint(self, v, theta, next(self.expected, Needs()))
+        point = self.step.replayed.get(self.loss, ModulePoint)(
+            self, v, theta, next(self.expected, None) or Needs()
+        )
         return _HookedPoint(point, self, v, theta) if self.loss.networks.has_hooks else point
 
     def batch(self, rows: Tensor) -> Objective:
@@ -60,13 +62,11 @@ class ModuleObjective(Objective):
 
     def chunks(self) -> Iterable[Chunk]:
         """The rows in chunks. A whole split may not fit in memory, and is read anew for each pass."""
-        if self._chosen is not None or self.is_small:
-            return self._kept
-        return (self._chunk(*read) for read in self.step.feed.stream(self.loss.split, self._requests()))
-
-    @cached_property
-    def _kept(self) -> list[Chunk]:
-        return [self._chunk(request, self.step.feed.one(request)) for request in self._requests()]
+        if self._chosen is None and not self.is_small:
+            return (self._chunk(*read) for read in self.step.feed.stream(self.loss.split, self._requests()))
+        if not self._kept:
+            self._kept = [self._chunk(request, self.step.feed.one(request)) for request in self._requests()]
+        return self._kept
 
     def _chunk(self, request: Request, batch: object) -> Chunk:
         return Chunk(batch, request.rows.shape[0], request.key, trains=self.loss is self.step.trained)
@@ -85,7 +85,7 @@ class ModulePoint(Point):
         self._known: Results = {}
         self._products: tuple[Tensor | None, Results] = (None, {})
         self._expected = list(needs.products)
-        self._graphs: list[tuple[Group, Graph | ReplayedGraph]] = []
+        self._graphs: list[tuple[Group, Graph]] = []
 
     @property
     def value(self) -> Tensor:
@@ -110,8 +110,7 @@ class ModulePoint(Point):
             if name != "value" and not getattr(self._needs, name):
                 self._needs = replace(self._needs, grad_v=True, grad_theta=True)
             keeps = self._objective.is_small and bool(self._expected)
-            needs = self._needs
-            self._evaluate(needs if keeps else Needs(needs.grad_v, needs.grad_theta), keeps)
+            self._evaluate(self._needs if keeps else replace(self._needs, products=[]), keeps)
         return self._known[name]
 
     def _product(self, name: str, u: Tensor) -> Tensor:
@@ -125,7 +124,7 @@ class ModulePoint(Point):
             if names not in self._needs.products:
                 self._needs, self._graphs = replace(self._needs, products=[names]), []
 
-        def products(group: Group, graph: Graph | ReplayedGraph) -> Results:
+        def products(group: Group, graph: Graph) -> Results:
             return graph.products(u[group], names, keep and self._objective.is_small)
 
         if self._graphs:
@@ -137,18 +136,17 @@ class ModulePoint(Point):
         return found[name]
 
     def _evaluate(
-        self, needs: Needs, keep: bool, more: Callable[[Group, Graph | ReplayedGraph], Results] | None = None
+        self, needs: Needs, keep: bool, more: Callable[[Group, Graph], Results] | None = None
     ) -> Results:
         """One pass over the chunks. It adds to what is known, and returns the mean of `more`."""
         objective, step, loss = self._objective, self._objective.step, self._objective.loss
-        average, replays = Average(), step.replays.get(loss)
+        average = Average()
         self._graphs = []
         for chunk in objective.chunks():
             parts, moved = [], []
             for group in objective.passes.groups(chunk, self._at, needs):
-                passed = (loss, chunk, self._at, group, needs)
-                graph = ReplayedGraph(replays, *passed) if replays else Graph(*passed)
-                results = {**(more(group, graph) if more else {}), "value": graph.value, **graph.gradients}
+                graph = Graph(loss, chunk, self._at, group, needs)
+                results = {"value": graph.value, **graph.gradients, **(more(group, graph) if more else {})}
                 results |= {"weight": graph.weight} if isinstance(graph.weight, Tensor) else {}
                 parts.append((group, results))
                 moved.append((group, dict(enumerate(graph.moved))))

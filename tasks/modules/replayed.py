@@ -1,22 +1,24 @@
-"""The passes of a task made of modules, by replays."""
+"""The points of a task made of modules, by replays: one for each chunk and each group of configurations."""
 
 import pickle
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from bisweep.methods import Point
 from bisweep.tasks.call_trace import Needs
 from bisweep.tasks.modules.batches import Request
 from bisweep.tasks.modules.calls import key_of, map_tensors, seeded, tensors_of
-from bisweep.tasks.modules.graph import Chunk, Graph, Group, Loss
+from bisweep.tasks.modules.chunks import Average
+from bisweep.tasks.modules.graph import Chunk, Graph, Loss
+from bisweep.tasks.modules.objective import ModuleObjective, ModulePoint
+from bisweep.tasks.tracing.objective import PRODUCTS, ReplayedPoint
 from bisweep.tasks.tracing.recording import Results
 from bisweep.tasks.tracing.replays import Replays
 
-#: A pack is filled up to one of these sizes for Inductor, so that losing a member compiles nothing new.
+#: A pack is filled up to one of these sizes for Inductor, so that losing a member seldom compiles anew.
 COMPILED_SIZES = (1, 4, 8, 16)
 
 
@@ -41,94 +43,68 @@ def _outline(batch: Any) -> bytes | None:
         return None
 
 
-class ReplayedGraph:
-    """Stands in for a `Graph`. It keeps nothing between its replays, so each runs the forward pass."""
-
+class ReplayedModulePoint(ReplayedPoint):
     def __init__(
-        self, replays: Replays, loss: Loss, chunk: Chunk, at: Sequence[Tensor], group: Group, needs: Needs
+        self, replays: Replays, objective: ModuleObjective, v: Tensor, theta: Tensor, needs: Needs
     ) -> None:
-        self._replays, self._loss, self._chunk, self._at = replays, loss, chunk, at
-        self._group, self._needs, self._size = group, needs, at[0].shape[0]
-        self._gradients = tuple([name for name in ("grad_v", "grad_theta") if getattr(needs, name)])
-        is_tensors = loss.reader.is_tensors(loss.split)
-        batch = chunk.batch if is_tensors else tensors_of(chunk.batch)
-        self._name = (isinstance(group, slice), chunk.trains, is_tensors or _outline(chunk.batch))
-        own = at if self._size == 1 else [self._filled(x) if self._name[0] else x[group, None] for x in at]
-        self._inputs = [tensor.contiguous() for tensor in (*own, *batch)]
-        self._known: Results = {}
-        self._plain: Graph | None = None
-        # A plain product makes its own forward pass, and would leave nothing for a replay to save.
-        if needs.products and self._gradients:
-            u = own[1] if self._name[0] else own[1][0]
-            if replays.prepared(*self._call(tuple(sorted(needs.products[0])), u)) is None:
-                self._go_plain()
+        super().__init__(v, theta, needs)
+        self._replays, self._objective = replays, objective
 
-    @property
-    def value(self) -> Tensor:
-        return self._first_order("value")
+    def plain(self) -> Point:
+        return ModulePoint(self._objective, self.v, self.theta, self.needs)
 
-    @property
-    def gradients(self) -> Results:
-        return {name: self._first_order(name) for name in self._gradients}
-
-    @property
-    def weight(self) -> Tensor | int:
-        self._first_order("value")
-        return self._known.get("weight", self._chunk.rows)
-
-    @property
-    def moved(self) -> list[Tensor]:
-        return [self._first_order(f"buffer{index}") for index in range(len(self._at) - 2)]
-
-    def products(self, u: Tensor, names: set[str], keep: bool) -> Results:
-        if not self._plain and self._replay(tuple(sorted(names)), self._filled(u) if self._name[0] else u):
-            return {name: self._known[name] for name in names}
-        return (self._plain or self._go_plain()).products(u, names, keep)
-
-    def _first_order(self, name: str) -> Tensor:
-        if name not in self._known and not self._replay(self._gradients):
-            self._go_plain()
-        return self._known[name]
-
-    def _replay(self, names: tuple[str, ...], *u: Tensor) -> bool:
-        results = self._replays.call(*self._call(names, *u))
-        if results and self._name[0] and self._inputs[0].shape[0] > self._size:
-            results = {name: tensor[: self._size] for name, tensor in results.items()}
-        self._known |= results or {}
-        return bool(results)
-
-    def _call(self, names: tuple[str, ...], *u: Tensor) -> tuple[Any, ...]:
-        inputs = [*self._inputs, *map(Tensor.contiguous, u)]
-        return (self._name, names), partial(self._oracle, names), inputs, self._seeding
-
-    def _seeding(self) -> Any:
-        return seeded(key_of(self._chunk.key, False), self._at[1].device)
-
-    def _oracle(self, names: tuple[str, ...], *inputs: Tensor) -> Results:
-        at, rest = inputs[: len(self._at)], iter(inputs[len(self._at) :])
-        batch = map_tensors(lambda tensor: next(rest), self._chunk.batch)
-        chunk, u = replace(self._chunk, batch=batch, features=(None, {})), next(rest, None)
-        needs = Needs("grad_v" in names, "grad_theta" in names, [] if u is None else [set(names)])
-        graph = Graph(self._loss, chunk, at, self._group if self._name[0] else 0, needs)
-        return _described(graph) | (graph.gradients if u is None else graph.products(u, set(names), False))
-
-    def _go_plain(self) -> Graph:
-        self._plain = Graph(self._loss, self._chunk, self._at, self._group, self._needs)
-        self._known |= _described(self._plain) | self._plain.gradients
-        return self._plain
-
-    def _filled(self, tensor: Tensor) -> Tensor:
-        return tensor if self._padding is None else tensor.index_select(0, self._padding)
-
-    @cached_property
-    def _padding(self) -> Tensor | None:
-        size = next((size for size in COMPILED_SIZES if size >= self._size), self._size)
-        if size == self._size or not (self._replays.how.compiled and self._at[0].is_cpu):
+    def replayed(self, names: tuple[str, ...], *u: Tensor) -> Results | None:
+        objective, step, how = self._objective, self._objective.step, self._replays.how
+        # Autograd keeps one graph for many products, which is as quick as a trace that is not compiled.
+        if len(self.needs.products) > 1 and how.selective and not how.compiled and self.v.is_cpu:
             return None
-        return torch.arange(size).clamp(max=self._size - 1)
+        at, average = [self.v, self.theta, *step.buffers], Average()
+        for chunk in objective.chunks():
+            if len(groups := objective.passes.groups(chunk, at, self.needs)) == 1:
+                results = self._pass(chunk, names, [*at, *u])
+            else:
+                results = _joined([self._pass(chunk, names, [x[g, None] for x in (*at, *u)]) for g in groups])
+            if results is None:
+                return None
+            if step.buffers:
+                moved = [results.pop(f"buffer{index}") for index in range(len(step.buffers))]
+                if objective.loss is step.trained and step.moves_at is self.theta:
+                    step.moves_at, step.moved = None, moved
+            weight = results.pop("weight", chunk.rows)
+            if chunk.rows == objective.rows:
+                return results
+            average.add({name: (part, weight) for name, part in results.items()})
+        return average.result()
+
+    def _pass(self, chunk: Chunk, names: tuple[str, ...], packs: list[Tensor]) -> Results | None:
+        """`packs` are v, θ, the moving buffers and any u, of the configurations that pass together."""
+        loss, size = self._objective.loss, packs[0].shape[0]
+        if is_padded := size not in COMPILED_SIZES and self._replays.how.compiled and packs[0].is_cpu:
+            rows = torch.arange(next((n for n in COMPILED_SIZES if n > size), size)).clamp_(max=size - 1)
+            packs = [tensor.index_select(0, rows) for tensor in packs]
+        is_list = loss.reader.is_tensors(loss.split)
+        results = self._replays.call(
+            (names, chunk.trains, is_list or _outline(chunk.batch)),
+            partial(_oracle, loss, chunk, names, len(packs)),
+            [*packs, *(chunk.batch if is_list else tensors_of(chunk.batch))],
+            lambda: seeded(key_of(chunk.key, False), self.theta.device),
+        )
+        return {name: x[:size] for name, x in results.items()} if results and is_padded else results
 
 
-def _described(graph: Graph) -> Results:
-    """What every pass gives, whatever derivatives it takes."""
-    results = {"value": graph.value, **{f"buffer{index}": x for index, x in enumerate(graph.moved)}}
-    return results | ({"weight": graph.weight} if isinstance(graph.weight, Tensor) else {})
+def _oracle(loss: Loss, chunk: Chunk, names: tuple[str, ...], packs: int, *inputs: Tensor) -> Results:
+    at, tensors = list(inputs[:packs]), iter(inputs[packs:])
+    u = at.pop() if names[0] in PRODUCTS else None
+    chunk = Chunk(map_tensors(lambda _: next(tensors), chunk.batch), chunk.rows, chunk.key, chunk.trains)
+    needs = Needs("grad_v" in names, "grad_theta" in names, [] if u is None else [set(names)])
+    group = 0 if len(at[0]) == 1 else slice(None)
+    graph = Graph(loss, chunk, at, group, needs)
+    found = graph.gradients if u is None else graph.products(u[group], set(names), keep=False)
+    found |= {"value": graph.value[..., None]} if "value" in names else {}
+    found |= {"weight": graph.weight} if isinstance(graph.weight, Tensor) else {}
+    found |= {f"buffer{index}": buffer for index, buffer in enumerate(graph.moved)}
+    return {name: tensor[None] for name, tensor in found.items()} if group == 0 else found
+
+
+def _joined(parts: list[Any]) -> Results | None:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]} if all(parts) else None

@@ -104,7 +104,7 @@ class Guard:
         names = self._names
         parts = [value.__self__] if isroutine(value) and hasattr(value, "__self__") else []
         if isinstance(value, nn.Module):  # torch's code reads these, such as a rate of dropout
-            parts += [torch_private.child_table(value), *torch_private.tensor_tables(value)]
+            parts += filter(None, [torch_private.child_table(value), *torch_private.tensor_tables(value)])
             names = (names | {name for name in vars(value) if not name.startswith("_")}) - {"training"}
         if isinstance(value, tuple):
             parts += value

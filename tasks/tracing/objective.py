@@ -1,5 +1,6 @@
 """Any objective, with its points computed by replays."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
@@ -7,13 +8,75 @@ from functools import cached_property, partial, reduce
 from torch import Tensor
 
 from bisweep.methods import Objective, Point
-from bisweep.methods.core.autograd import AutogradObjective
 from bisweep.methods.core.scattered import Scattered, is_scattered
 from bisweep.tasks.call_trace import Needs
 from bisweep.tasks.tracing.recording import Results
 from bisweep.tasks.tracing.replays import Replays
 
 FIRST_ORDER, PRODUCTS = ("value", "grad_v", "grad_theta"), ("hvp", "mixed")
+
+
+class ReplayedPoint(Point):
+    """One replay gives all that `needs` expects of the first order, and one the products with each u.
+
+    Nothing passes between replays, so each has a forward pass of its own.
+    """
+
+    _u: Tensor | None = None
+    _vectors = 0
+    _plain: Point | None = None
+
+    def __init__(self, v: Tensor, theta: Tensor, needs: Needs) -> None:
+        self.v, self.theta, self.needs = v, theta, needs
+        self._known: Results = {}
+        self._products: Results = {}
+
+    @abstractmethod
+    def replayed(self, names: tuple[str, ...], *u: Tensor) -> Results | None:
+        """These quantities, or None if there is no replay for them."""
+
+    @abstractmethod
+    def plain(self) -> Point:
+        """The same point, with no replay."""
+
+    @property
+    def value(self) -> Tensor:
+        return self._first_order("value")
+
+    @property
+    def grad_v(self) -> Tensor:
+        return self._first_order("grad_v")
+
+    @property
+    def grad_theta(self) -> Tensor:
+        return self._first_order("grad_theta")
+
+    def hvp(self, u: Tensor) -> Tensor:
+        return self._product("hvp", u)
+
+    def mixed(self, u: Tensor) -> Tensor:
+        return self._product("mixed", u)
+
+    def _first_order(self, name: str) -> Tensor:
+        if name not in self._known:
+            names = tuple([other for other in FIRST_ORDER if getattr(self.needs, other)])
+            self._known = self._computed(name, names if name in names else FIRST_ORDER) | self._known
+        return self._known[name]
+
+    def _product(self, name: str, u: Tensor) -> Tensor:
+        if u is not self._u:
+            self._u, self._products, self._vectors = u, {}, self._vectors + 1
+        if name not in self._products:
+            expected = self.needs.products[self._vectors - 1 : self._vectors]
+            self._products |= self._computed(name, (name,) if expected == [{name}] else PRODUCTS, u)
+        return self._products[name]
+
+    def _computed(self, name: str, names: tuple[str, ...], *u: Tensor) -> Results:
+        if self._plain is None:
+            if results := self.replayed(names, *u):
+                return results
+            self._plain = self.plain()
+        return {name: _read(self._plain, name, *u)}
 
 
 @dataclass
@@ -54,72 +117,32 @@ class ReplayedObjective(Objective):
         return self.source.batch(self.draws)
 
     def batch(self, rows: Tensor) -> Objective:
-        return ReplayedObjective(self.source, (*self.draws, rows.contiguous()))
+        return ReplayedObjective(self.source, (*self.draws, rows))
 
     def at(self, v: Tensor, theta: Tensor) -> Point:
-        source, needs = self.source, next(self.source.expected, None)
-        # On all rows, a closed form shares work between its points, which replays would each repeat.
-        if not self.draws and source.replays.how.selective and not isinstance(self.plain, AutogradObjective):
-            return self.plain.at(v, theta)
-        return _ReplayedPoint(self, v, theta, needs or Needs())
+        return _Point(self, v, theta, next(self.source.expected, None) or Needs())
 
 
-class _ReplayedPoint(Point):
-    """One replay gives all that is expected of the first order, and one the products with each u."""
-
+class _Point(ReplayedPoint):
     def __init__(self, objective: ReplayedObjective, v: Tensor, theta: Tensor, needs: Needs) -> None:
-        self._objective, self._v, self._theta, self._needs = objective, v, theta, needs
-        self._known: Results = {}
-        self._u: Tensor | None = None
-        self._products, self._vectors = Results(), 0
-        self._plain: Point | None = None
+        super().__init__(v, theta, needs)
+        self._objective = objective
 
-    @property
-    def value(self) -> Tensor:
-        return self._first_order("value")
+    def replayed(self, names: tuple[str, ...], *u: Tensor) -> Results | None:
+        source, draws, v = self._objective.source, self._objective.draws, self.v
+        if not v.is_cpu:
+            draws = tuple(rows.to(v.device, non_blocking=True) for rows in draws)
+        results = source.replays.call(names, partial(source.oracle, names), (v, self.theta, *u, *draws))
+        for name in ("grad_v", "mixed"):
+            if results and (columns := results.pop(f"{name}_columns", None)) is not None:
+                results[name] = Scattered(v.shape, columns, results[name])
+        return results
 
-    @property
-    def grad_v(self) -> Tensor:
-        return self._first_order("grad_v")
-
-    @property
-    def grad_theta(self) -> Tensor:
-        return self._first_order("grad_theta")
-
-    def hvp(self, u: Tensor) -> Tensor:
-        return self._product("hvp", u)
-
-    def mixed(self, u: Tensor) -> Tensor:
-        return self._product("mixed", u)
-
-    def _first_order(self, name: str) -> Tensor:
-        if name not in self._known:
-            names = tuple([other for other in FIRST_ORDER if getattr(self._needs, other)])
-            self._known = self._computed(name, names if name in names else FIRST_ORDER) | self._known
-        return self._known[name]
-
-    def _product(self, name: str, u: Tensor) -> Tensor:
-        if u is not self._u:
-            self._u, self._products, self._vectors = u, {}, self._vectors + 1
-        if name not in self._products:
-            expected = self._needs.products[self._vectors - 1 : self._vectors]
-            self._products |= self._computed(name, (name,) if expected == [{name}] else PRODUCTS, u)
-        return self._products[name]
-
-    def _computed(self, name: str, names: tuple[str, ...], *u: Tensor) -> Results:
-        objective, v = self._objective, self._v
-        if self._plain is None:
-            inputs = [v.contiguous(), self._theta.contiguous(), *map(Tensor.contiguous, u), *objective.draws]
-            if not v.is_cpu:
-                inputs = [tensor.to(v.device, non_blocking=True) for tensor in inputs]
-            source = objective.source
-            if results := source.replays.call(names, partial(source.oracle, names), inputs):
-                for sparse in ("grad_v", "mixed"):
-                    if (columns := results.pop(f"{sparse}_columns", None)) is not None:
-                        results[sparse] = Scattered(v.shape, columns, results[sparse])
-                return results
-            self._plain = objective.plain.at(v, self._theta)
-        return {name: _read(self._plain, name, *u)}
+    def plain(self) -> Point:
+        point = self._objective.plain.at(self.v, self.theta)
+        if self.needs.products:
+            point.expect_products()
+        return point
 
 
 def _read(point: Point, name: str, u: Tensor | None = None) -> Tensor:

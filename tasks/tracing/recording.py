@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
+from torch.overrides import TorchFunctionMode
 
 from bisweep import torch_private
 
@@ -64,7 +65,7 @@ class Trace:
 def record(oracle: Oracle, inputs: Sequence[Tensor]) -> Trace:
     # Copies, so that nothing which the oracle remembers of these very tensors is taken for a constant.
     copies = [tensor.clone() for tensor in inputs]
-    with _Recorder(copies) as recorder:
+    with _UncheckedOneHot(), _Recorder(copies) as recorder:
         results = oracle(*copies)
     if recorder.refusal:
         raise recorder.refusal
@@ -76,11 +77,24 @@ def record(oracle: Oracle, inputs: Sequence[Tensor]) -> Trace:
     work = [node.meta.get("work", 0) for node in graph.nodes]
     is_random = any(node.meta.get("is_random") for node in graph.nodes)
     constants = [x.detach() if x.requires_grad else x for x in recorder.given[len(copies) :]]
-    return Trace(graph, copies, constants, computed, passed, is_random, recorder.devices(), sum(work) / len(work))
+    return Trace(
+        graph, copies, constants, computed, passed, is_random, recorder.devices(), sum(work) / len(work)
+    )
 
 
 def remove_unused(graph: fx.Graph) -> None:
     graph.eliminate_dead_code(lambda node: node.op != "call_function" or node.meta.get("has_effect", False))
+
+
+class _UncheckedOneHot(TorchFunctionMode):
+    """torch's `one_hot` reads the labels' values to check their range, which `scatter` does by itself."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.functional.one_hot and args:
+            labels, classes = (*args, (kwargs or {}).get("num_classes", -1))[:2]
+            if classes > 0:
+                return labels.new_zeros(*labels.shape, classes).scatter(-1, labels[..., None], 1)
+        return func(*args, **(kwargs or {}))
 
 
 class _Recorder(torch_private.DispatchMode):
@@ -89,7 +103,9 @@ class _Recorder(torch_private.DispatchMode):
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         super().__init__()
         self.graph, self.given = fx.Graph(), list[Tensor]()
-        self.refusal: Untraceable | None = None
+        self.refusal: Exception | None = None
+        #: The generator's state after the last draw.
+        self._drawn: Tensor | None = None
         # Every tensor is held, so that no other gets its id or its memory.
         self._nodes: dict[int, tuple[fx.Node, Tensor]] = {}
         self._made, self._of_inputs = set[int](), set[int]()
@@ -119,14 +135,21 @@ class _Recorder(torch_private.DispatchMode):
         return {tensor.device for _, tensor in self._nodes.values()}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_random = torch.Tag.nondeterministic_seeded in func.tags
+        if is_random and self._drawn is not None and not self._drawn.equal(self._generator_state()):
+            self.refusal = Untraceable("it seeds the generator between its draws, as checkpointing does")
         result = func(*args, **(kwargs or {}))
+        self._drawn = self._generator_state() if is_random else self._drawn
         if not self.refusal:
             try:
                 self._add(func, args, kwargs or {}, result)
-            except Untraceable as refusal:
+            except Exception as refusal:
                 self.refusal = refusal
                 self._nodes.clear()
         return result
+
+    def _generator_state(self) -> Tensor:
+        return torch.cuda.get_rng_state() if self.given[0].is_cuda else torch.get_rng_state()
 
     def _add(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         outputs = result if isinstance(result, tuple | list) else [result]

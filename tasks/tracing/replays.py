@@ -23,6 +23,8 @@ MOST_WORK = {"cpu": 16_000, "cuda": 500_000}
 MOST_KINDS, MOST_KEPT = 32, 64
 #: The trace is made again, and compared, at the second call, and then at this call and its powers.
 RECHECK = 100
+#: The relative error by which a replay may differ from the plain call.
+TOLERANCE = 2e-4
 
 
 class Replay:
@@ -72,7 +74,7 @@ class Replay:
         try:
             self._compare_traces(oracle, inputs)
         except Untraceable as change:
-            if self._calls == 2:  # the one result so far was checked
+            if self._calls == 2:  # the one call so far had the inputs that were traced
                 raise
             raise ObjectiveError(
                 f"an objective cannot be replayed, since {change}. That showed only after {self._calls} "
@@ -90,8 +92,9 @@ class Replay:
             raise Untraceable("it does not run the same operations at each call")
 
     def _compare_results(self, oracle: Oracle, inputs: list[Tensor], seeding: Seeding | None) -> None:
+        inputs = _shaken(inputs)
         found, expected = self._results(inputs, seeding), oracle(*(tensor.clone() for tensor in inputs))
-        if not all(_agree(found[name], tensor, 1e-3) for name, tensor in expected.items()):
+        if not all(_agree(found[name], tensor, TOLERANCE) for name, tensor in expected.items()):
             raise Untraceable("its replay gave another result than the plain call")
 
 
@@ -99,6 +102,17 @@ def _backend(trace: Trace, how: Replaying, device: torch.device) -> Callable[[Tr
     if device.type == "cuda" and trace.devices == {device}:
         return backends.captured
     return backends.compiled if how.compiled and device.type == "cpu" else backends.interpreted
+
+
+def _shaken(inputs: list[Tensor]) -> list[Tensor]:
+    """The inputs with v, θ and u moved at random. Where they are 0 or alike, a fault may not show."""
+    generator, shapes = torch.Generator().manual_seed(0), (inputs[0].shape, inputs[1].shape)
+    return [
+        x.nan_to_num(0, 0, 0).lerp(torch.rand(x.shape, generator=generator).to(x), 0.05)
+        if x.shape in shapes and x.is_floating_point()
+        else x
+        for x in inputs
+    ]
 
 
 def _agree(found: Tensor, expected: Tensor, tolerance: float) -> bool:
@@ -124,34 +138,26 @@ class Replays:
         found = (reason for reason in self._kinds.values() if isinstance(reason, str))
         return {f"{self.label} runs plainly, since {reason}" for reason in found}
 
-    def prepared(
+    def call(
         self, name: Hashable, oracle: Oracle, inputs: Sequence[Tensor], seeding: Seeding | None = None
-    ) -> Hashable | None:
-        """The kind of this call, or None if it has no replay.
+    ) -> Results | None:
+        """The oracle's results by a replay, or None if the caller must compute them plainly.
 
-        `oracle` must depend on nothing but its `name` and its `inputs`, which must be contiguous.
+        `oracle` must depend on nothing but its `name` and its `inputs`, of which v and θ are the first.
         """
-        kind = (
-            name,
-            *[(tensor.shape, tensor.stride(), tensor.dtype, tensor.requires_grad) for tensor in inputs],
-        )
+        inputs = [tensor.contiguous() for tensor in inputs]
+        kind = (name, *[(x.shape, x.stride(), x.dtype, x.requires_grad) for x in inputs])
         if (replay := self._kinds.get(kind)) is None:
             if len(self._kinds) >= MOST_KINDS:
                 self._kinds[None] = "its calls keep changing their shapes"
                 return None
             if (replay := self._kept.get((self.how, kind))) is None:
                 with pauses.paused():
-                    replay = self._new(oracle, list(inputs), seeding)
+                    replay = self._new(oracle, inputs, seeding)
             self._keep(kind, replay)
-        return None if isinstance(replay, str) else kind
-
-    def call(
-        self, name: Hashable, oracle: Oracle, inputs: Sequence[Tensor], seeding: Seeding | None = None
-    ) -> Results | None:
-        """The oracle's results by a replay, or None if the caller must compute them plainly."""
-        if (kind := self.prepared(name, oracle, inputs, seeding)) is not None:
+        if not isinstance(replay, str):
             try:
-                return self._kinds[kind](oracle, list(inputs), seeding)  # type: ignore[operator]
+                return replay(oracle, inputs, seeding)
             except Untraceable as refusal:
                 self._keep(kind, str(refusal))
             except (RuntimeError, IndexError):  # such as a label out of range, which the plain call names

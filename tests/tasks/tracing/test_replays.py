@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import TensorDataset
 
 from bisweep.errors import ObjectiveError
@@ -184,11 +185,20 @@ def with_losses(change):
         (lambda x: x * np.random.beta(2, 2), "`numpy.random`"),
         (lambda x: x * (1 + (random.random() < 0.1)), "`random`"),
         (lambda x: x * torch.rand(1, generator=torch.Generator().manual_seed(1)), "generator of its own"),
+        (lambda x: checkpoint(lambda y: y * (2 + torch.rand(8)), x, use_reentrant=False), "seeds the gen"),
     ],
 )
 def test_a_loss_that_a_trace_would_freeze_runs_plainly(change, reason):
     (found,) = replayed(with_losses(change), pack_of(METHODS["soba"])).why_not_replayed()
     assert reason in found
+
+
+def test_one_hot_labels_and_a_transposition_in_place():
+    def change(losses):
+        ones = nn.functional.one_hot(losses.argsort() % 3, num_classes=3)
+        return losses * ones.transpose_(0, 1)[0]
+
+    assert not replayed(with_losses(change), pack_of(METHODS["soba"], 2)).why_not_replayed()
 
 
 CALLS, TABLE = 0, {"scale": 1.0}
