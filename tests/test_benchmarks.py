@@ -21,6 +21,8 @@ COMMANDS = sorted(
 #: How a command starts: the arguments that shrink it, the data that it reads unnamed, and its last words.
 TOKEN_RUNS = {
     "auto.py": ("--trials 2 --pairs quadratic:bome:10", None, r"Within 5% in \d of 1"),
+    "compiled.py steps": ("--methods soba --rounds 1", None, r"\| mlp \| `soba` \| 16 \| \d"),
+    "compiled.py sweep": ("--steps 10", None, r"\| always \| \d"),
     "continual.py": ("--tasks 2", "continual-pmnist", r"\| bome \| \d.*Peak memory"),
     "labels.py quality": ("wine", None, r"\| wine \| 50% similar \|"),
     "labels.py scale": ("500", "cleaning-mnist", r"\| 500 \| \d+ \|"),
