@@ -78,7 +78,7 @@ class Ball(FeasibleSet):
 
 @dataclass(frozen=True)
 class L1:
-    """h = Σ_j w_j |θ_j|. The `weight` is one number, or one for each entry, or a function from v to that."""
+    """The weighted 1-norm of θ. The `weight` is one number, or one for each entry, or a function from v to that."""
 
     weight: Weight
 
