@@ -19,7 +19,7 @@ from bisweep.orchestrator.planning.plan import make_plan
 from bisweep.tasks import TASKS
 
 CHECKOUT = Path(__file__).parents[1]
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 
 
 def blocks(language, pages=PAGES):
@@ -130,7 +130,7 @@ def test_the_examples_run_in_order(page, tmp_path, needs_data, command, trained,
         runpy.run_path(str(script), run_name="__main__")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
 def test_links_lead_to_files(page):
     prose = re.sub("```.*?```", "", page.read_text(), flags=re.S)
     targets = re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]+)', prose)
