@@ -37,6 +37,11 @@ class Gap:
     #: Whether these are ratios to the best. Otherwise they are differences, in the score's own unit.
     is_ratio: bool
 
+    @property
+    def parity(self) -> float:
+        """The value for a method that is as good as the best."""
+        return 1.0 if self.is_ratio else 0.0
+
 
 @dataclass(frozen=True)
 class Standing:

@@ -1,8 +1,10 @@
 """What the controls show: whether v was learned, and whether a bilevel method was needed."""
 
+import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
+from bisweep.orchestrator.analysis.caveats import COST_TOLERANCE
 from bisweep.orchestrator.analysis.comparison import TaskComparison
 from bisweep.orchestrator.analysis.method_result import MethodResult
 from bisweep.orchestrator.analysis.statistics import Difference
@@ -71,7 +73,7 @@ def _gains(task: TaskComparison, differences: Mapping[MethodResult, Difference |
     if helped:
         yield (
             "Learning v clearly helps "
-            f"{subject}{'every method' if len(helped) == len(known) > 2 else _listed(helped)}."
+            f"{subject}{'every method' if len(helped) == len(task.winners) > 2 else _listed(helped)}."
         )
     if unclear:
         yield f"The gain of {_listed(unclear)} from learning v could be noise."
@@ -82,7 +84,13 @@ def _gains(task: TaskComparison, differences: Mapping[MethodResult, Difference |
 def _black_box(task: TaskComparison, methods: Sequence[MethodResult], control: MethodResult) -> str:
     # All are tested, since the best is known only after looking.
     difference = task.differences([(method, control) for method in methods])[methods[0], control]
-    opening = f"A black-box search of v with the same passes scores {_mean(task, control)}"
+    # Its first round of candidates is tried even if that costs more than it may spend.
+    run = control.finished[0]
+    share = (run.metrics.get("oracle_cost") or 0.0) / float(run.settings.get("passes", math.inf))
+    passes = f"{digits(share, 2)} times" if share > COST_TOLERANCE else "at most"
+    opening = (
+        f"A black-box search of v, with {passes} the passes of one search, scores {_mean(task, control)}"
+    )
     best = methods[0].title if task.is_tested else f"the settings found for {methods[0].title}"
     if not (difference and difference.significant):
         return f"{opening}, which cannot be told apart from {best}: a bilevel method may not be needed here."

@@ -115,15 +115,25 @@ def _best_method(task: TaskComparison, best: Standing, others: Sequence[Standing
         )
     else:
         yield f"On {task.name}, {best.title} is best, with {score}."
-    if behind:
+    # Methods may differ in their searches: one is dropped early, or comes from another folder.
+    fewer = [own for own in tied if own.searches < best.searches]
+    if ahead := [own for own in fewer if own.gap and own.gap.value < own.gap.parity]:
+        yield (
+            f"{_listed(ahead)} scored better than {best.title} in the searches that they share, but had "
+            "fewer searches."
+        )
+    dropped = [own for own in behind if own.gap and own.gap.low < own.gap.parity]
+    if behind := [own for own in behind if own not in dropped]:
         yield f"{_listed(behind)} {is_or_are(behind)} clearly behind."
+    if dropped:
+        yield f"{_listed(dropped)} fell clearly behind an earlier leader, and had no more searches."
     shown = tied[: _MOST_GAPS - bool(behind)]
     if gaps := [(own.title, own.gap) for own in (*shown, *behind)[:_MOST_GAPS] if own.gap]:
         kind = f"ratio to {best.title}" if gaps[0][1].is_ratio else f"shortfall from {best.title}"
         listed = joined([f"{_interval(task, gap)} for {title}" for title, gap in gaps])
         yield f"The {kind}, with its 95% interval, is {listed}."
     if not (least := task.resolution):
-        yield "So few searches could not have shown any difference."
+        yield f"So few searches could not have shown any difference{' among the leaders' if behind else ''}."
     elif least.is_ratio:
         size = (
             f"{digits(100 * (least.value - 1), 2)}%"
@@ -153,9 +163,18 @@ def _missing(task: TaskComparison) -> Iterator[str]:
             f"{_listed(without, None)} {is_or_are(without)} not ranked, having no "
             f"{task.display.title(task.measure)}."
         )
-    for reason in dict.fromkeys(task.left_out.values()):
-        names = [name for name, why in task.left_out.items() if why == reason]
-        yield f"Left out: {', '.join(names)} ({reason.rstrip('.')})."
+    yield from _left_out(task)
+
+
+def _left_out(task: TaskComparison) -> Iterator[str]:
+    """The methods that cannot run on the task, with the first sentence of each reason."""
+    reasons = {name: reason.partition(". ")[0].rstrip(".") for name, reason in task.left_out.items()}
+    if len(reasons) > MOST_NAMES:
+        name, reason = next(iter(reasons.items()))
+        yield f"{len(reasons)} other methods are left out, such as {name} ({reason})."
+        return
+    for reason in dict.fromkeys(reasons.values()):
+        yield f"Left out: {', '.join(name for name in reasons if reasons[name] == reason)} ({reason})."
 
 
 def _losses(task: TaskComparison, winner: MethodResult) -> Iterator[str]:
@@ -186,29 +205,43 @@ def _disagreement(task: TaskComparison) -> Iterator[str]:
         return
     sign = -1 if task.higher_is_better(key) else 1
     first = min(own, key=lambda winner: sign * own[winner])
-    if first is not ranked[0]:
-        yield (
-            f"The two scores disagree: by each method's own θ, {first.title} would be first, with "
-            f"{score_of(task, own[first])} against {score_of(task, own[ranked[0]])} for {ranked[0].title}."
-        )
-    retrained = {standing.name: standing.value or 0.0 for standing in task.standings}
-    flattered = [
-        winner
-        for winner in ranked
-        if (sign > 0 and retrained[winner.name] > _FLATTERY * own[winner] > 0)
-        or any(
+    is_reordered = first is not ranked[0]
+    retrained = {winner: score.mean for winner in ranked if (score := task.estimate(winner))}
+
+    def is_flattered(winner: MethodResult) -> bool:
+        if sign > 0 and retrained[winner] > _FLATTERY * own[winner] > 0:
+            return True
+        return sign * own[winner] < sign * retrained[winner] and any(
             (other.name, winner.name) in task.leads and sign * own[winner] < sign * own[other]
             for other in ranked
         )
-    ]
-    if flattered:
-        worst = max(flattered, key=lambda winner: sign * (retrained[winner.name] - own[winner]))
-        opening = "The two scores disagree for" if first is ranked[0] else "They also disagree for"
+
+    flattered = sorted(
+        filter(is_flattered, ranked),
+        key=lambda winner: (
+            winner is not first or not is_reordered,
+            sign * (own[winner] - retrained[winner]),
+        ),
+    )
+    if is_reordered or flattered:
+        yield "The retrained and the own scores disagree."
+    if is_reordered:
         yield (
-            f"{opening} {_listed(flattered)}: {worst.title}'s own θ scores "
-            f"{score_of(task, own[worst])}, but a θ "
-            f"retrained on its v only {score_of(task, retrained[worst.name])}."
+            f"By each method's own θ, {first.title} would be first, with {score_of(task, own[first])} "
+            f"against {score_of(task, own[ranked[0]])} for {ranked[0].title}."
         )
+    if flattered:
+        named, *others = flattered
+        afresh = score_of(task, retrained[named])
+        if is_reordered and named is first:
+            yield f"But a θ retrained on {named.title}'s v scores only {afresh}."
+        else:
+            yield (
+                f"{named.title}'s own θ scores {score_of(task, own[named])}, but a θ retrained on its v "
+                f"only {afresh}."
+            )
+        if others:
+            yield f"Retraining also worsens the score of {_listed(others)}."
 
 
 def _fairness(task: TaskComparison) -> Iterator[str]:
@@ -257,7 +290,7 @@ def _limits(tasks: Sequence[TaskComparison]) -> Iterator[str]:
     if counts := sorted({own.searches for task in tasks if task.is_tested for own in task.standings}):
         span = " to ".join(map(str, dict.fromkeys((counts[0], counts[-1]))))
         yield (
-            f"“Clearly” means at 95% confidence, over {span} independent searches of each method. "
+            f"Differences are judged at 95% confidence, over {span} independent searches of each method. "
             "That leaves out the luck of the test set, and says nothing of other tasks or budgets."
         )
 

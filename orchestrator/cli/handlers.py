@@ -161,7 +161,7 @@ def _print_comparison(result: dict[str, Any], as_json: bool, with_tables: bool) 
     print_verdict(result["verdict"], console)
     for task, summary in result["tasks"].items():
         if with_tables:
-            console.print(f"\nThe recommended settings on {task}, run on further seeds:")
+            console.print(f"\nThe recommended settings on {task}:")
             print_summary(summary, console, order=[standing["method"] for standing in result["ranking"]])
         print_problems(summary, errors)
     errors.print(f"\nThe report is {result['report']}")

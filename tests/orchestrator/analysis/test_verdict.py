@@ -81,10 +81,48 @@ def test_a_search_that_finds_nothing_counts_as_its_start_and_an_infinite_score_a
 def test_it_says_when_the_methods_own_theta_tells_another_story(repeated):
     assert "disagree" not in verdict(repeated({"a": LOW, "b": HIGH}, folder="alike")).text
     text = verdict(repeated({"a": LOW, "b": HIGH}, own={"b": 0.1})).text
-    assert (
-        "The two scores disagree: by each method's own θ, b would be first, with 0.100 against 0.240 for a."
-        in text
+    assert text.splitlines()[1] == (
+        "The retrained and the own scores disagree. By each method's own θ, b would be first, with 0.100 "
+        "against 0.240 for a. But a θ retrained on b's v scores only 0.482."
     )
+    text = verdict(repeated({"a": LOW, "b": HIGH, "c": HIGH}, own={"b": 0.25, "c": 0.3}, folder="x")).text
+    assert text.splitlines()[1] == (
+        "The retrained and the own scores disagree. b's own θ scores 0.250, but a θ retrained on its v only "
+        "0.482. Retraining also worsens the score of c."
+    )
+
+
+def test_an_own_theta_that_is_worse_than_the_retrained_one_flatters_nothing(repeated):
+    text = verdict(repeated({"a": LOW, "b": HIGH}, own={"a": 3.0, "b": 2.0})).text
+    assert "b would be first" in text and "only" not in text
+
+
+def test_a_method_that_fell_behind_another_leader_is_not_said_to_trail_this_one(repeated):
+    early, late = [0.2] * 8, [0.2, 0.24, 0.22, 0.23, 0.1, 0.1, 0.1, 0.1]
+    losses = {"early": early, "late": late, "c": [0.25] * 4}
+    found = verdict(repeated(losses, looks=ADAPTIVE_LOOKS))
+    assert found.ranking[0]["method"] == "late" and found.ranking[2]["ratio"]["low"] < 1
+    assert "c fell clearly behind an earlier leader" in found.text and "c is clearly" not in found.text
+
+
+def test_a_better_score_from_fewer_searches_is_not_hidden(repeated):
+    losses = {"a": LOW + LOW, "b": LEVEL + LEVEL, "new": [0.19, 0.31, 0.22, 0.21]}
+    text = verdict(repeated(losses, looks=ADAPTIVE_LOOKS)).text
+    assert "new scored better than a in the searches that they share, but had fewer searches." in text
+
+
+def test_many_methods_that_cannot_run_take_one_short_sentence(invented):
+    reasons = {f"m{number}": f"it cannot honour part {number % 3}" for number in range(24)}
+    text = verdict(invented({}, {"a": GOOD}, left_out=reasons)).text
+    assert text.splitlines()[1] == "24 other methods are left out, such as m0 (it cannot honour part 0)."
+
+
+@pytest.mark.parametrize(("passes", "words"), [(100, "at most the passes"), (2, "10 times the passes")])
+def test_the_black_box_is_not_said_to_have_spent_what_it_has_not(repeated, passes, words):
+    (sweep,) = repeated({"a": LOW}, controls={"black_box": HIGH}).sweeps
+    for run in sweep.controls()["black_box"]:  # each has spent 20
+        run.settings["passes"] = passes
+    assert f"with {words} of one search" in judge([sweep]).text
 
 
 @pytest.mark.parametrize(
