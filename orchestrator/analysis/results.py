@@ -74,7 +74,7 @@ class Results:
 
     @cached_property
     def superseded(self) -> list[Run]:
-        """The runs of a method from before it was edited."""
+        """The runs of a method or a control from before it was edited."""
         return [run for run in self._stored if run.superseded]
 
     @cached_property

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Method, Problem, Settings, solve
+from bisweep.methods.core.problem import PARTS
 from bisweep.orchestrator.model.evidence import START_SCORE, Evidence, agree
 from bisweep.orchestrator.model.run import finite
 from bisweep.registry import is_built_in
@@ -103,7 +104,7 @@ def _iterates(method: Settings, steps: int, nudge: float) -> list[Figures] | Non
 
 
 def _objectives(task: Task, learner: Learner) -> Iterator[tuple[str, Figures]]:
-    """f and g away from the start, where a penalty or a weight may have no effect."""
+    """f, g and the optional parts away from the start, where a penalty or a weight may have no effect."""
     if not isinstance(learner, BilevelLearner):
         return
     problem, state = learner.unmetered, learner.state
@@ -116,6 +117,16 @@ def _objectives(task: Task, learner: Learner) -> Iterator[tuple[str, Figures]]:
         point = objective.at(v, theta)
         yield f"the value of {name}", _figures(point.value)
         yield f"the gradient of {name}", _summary(point.grad_theta) + _summary(point.grad_v)
+    yield "which optional parts it has", [float(name in problem.parts()) for name in PARTS]
+    calls: dict[str, list[tuple[Any, ...]]] = {
+        "prox": [(v, theta, 0.01), (v, theta + 1000 * _pattern(theta), 0.01)],
+        "start": [(v,)],
+        "rates": [(v, 0), (v, 1)],
+    }
+    for name in problem.parts():
+        for number, arguments in enumerate(calls.get(name, [(v, theta)])):
+            again = " at a second point" if number else ""
+            yield f"its {name}{again}", _summary(getattr(problem, name)(*arguments).detach())
 
 
 def _named_scores(scores: Scores) -> Evidence:

@@ -127,7 +127,15 @@ def reopen_runs(ledger: Ledger, plan: Plan) -> list[str]:
         if run.to_json() != before:
             changed.append(run)
     ledger.save(changed)
+    _supersede_controls(ledger, plan)
     return warnings
+
+
+def _supersede_controls(ledger: Ledger, plan: Plan) -> None:
+    """Count only those runs of the task's own controls that have today's settings."""
+    now = {name: control.values() for name, control in plan.task.controls().items()}
+    runs = [run for run in ledger.every_run() if run.role == "control" and run.group in now]
+    ledger.flag("superseded", [run for run in runs if run.settings != now[run.group]], runs)
 
 
 def _lost_output(run: Run, ledger: Ledger) -> str | None:

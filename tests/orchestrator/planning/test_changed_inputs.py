@@ -12,10 +12,13 @@ from torch.utils.data import Subset, TensorDataset
 from bisweep.errors import UsageError
 from bisweep.methods import METHODS, Problem
 from bisweep.orchestrator import Results, sweep
+from bisweep.orchestrator.codehash.probe import task_evidence
+from bisweep.orchestrator.model.evidence import changed
 from bisweep.orchestrator.planning.direction import criterion_of
 from bisweep.orchestrator.report import judge
 from bisweep.tasks import TASKS, BilevelLearner, ModuleTask, Task
 from bisweep.tasks.display import Display, Score
+from bisweep.tasks.retraining import Baseline
 
 SPLITS = ["train", "val1", "val2", "test"]
 
@@ -129,6 +132,40 @@ def test_a_file_that_a_plain_task_reads(file, words):
     run("chase", out="other")
     with pytest.raises(UsageError, match="cannot be ranked together"):
         judge([Results("out"), Results("other")])
+
+
+@pytest.mark.parametrize("part", ["penalty", "prox", "constraints", "start", "rates"])
+def test_a_file_that_only_an_optional_part_reads(part):
+    parts = {
+        "penalty": lambda v, theta: number("target") * theta.abs().sum(),
+        "prox": lambda v, theta, step: theta.clamp(max=number("target")),
+        "constraints": lambda v, theta: theta - number("target"),
+        "start": lambda v: v + number("target"),
+        "rates": lambda v, k: v[0].exp() * number("target") ** k,
+    }
+
+    class Parted(TASKS["chase"]):
+        def learner(self, pack):
+            def distance(v, theta):
+                return (theta - v).square().sum()
+
+            given = {name: parts[name] for name in (part, *(["prox"] if part == "penalty" else []))}
+            problem = Problem.from_functions(distance, distance, **given)
+            return BilevelLearner(pack, problem, torch.zeros(3), torch.zeros(3))
+
+    before = task_evidence(Parted(), METHODS["bome"](), test=False)
+    assert not changed(before, task_evidence(Parted(), METHODS["bome"](), test=False))
+    Path("target").write_text("17")
+    assert f"its {part}" in changed(before, task_evidence(Parted(), METHODS["bome"](), test=False))
+
+
+def test_a_control_whose_settings_have_changed_is_not_mixed_with_its_old_runs(monkeypatch):
+    for rate in (0.1, 0.2, 0.1):
+        monkeypatch.setattr(
+            TASKS["chase"], "controls", lambda self, lr=rate: {"plain": Baseline(inner_lr=lr)}
+        )
+        control = run("chase", controls=True, keep_results=True)["controls"]["plain"]
+        assert (control["settings"]["inner_lr"], len(control["seeds"])) == (rate, 1)
 
 
 def test_test_may_change_until_it_is_opened():
