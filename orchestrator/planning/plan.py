@@ -108,7 +108,9 @@ def make_plan(
     looks = (Look(options.searches or 1, ALPHA),) if options.searches or not comparing else ADAPTIVE_LOOKS
     search = _choose_search(options, space, defaults)
     usual_trials = options.trials or space.trials or (None if search == "grid" else SAMPLED_TRIALS)
-    trials = options.trials or (looks[0].searches > 1 and space.repeated_trials) or usual_trials
+    # A look at the first of several stored searches must not make them all longer.
+    is_repeated = looks[0].searches > 1 or (stored and stored.is_repeated)
+    trials = options.trials or (is_repeated and space.repeated_trials) or usual_trials
     if stored and space.auto and not options.trials:
         trials = max(trials or 0, stored.trials or 0)
 

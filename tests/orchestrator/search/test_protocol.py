@@ -157,3 +157,11 @@ def test_compare_gives_both_scores_each_search_and_one_comparison_for_each_value
     former = compare("follower", **asked | {"searches": 1, "score": "own", "out": "former"})
     assert "frozen_v:aid_cg" in former["tasks"]["follower"]["controls"] and Path(former["report"]).exists()
     assert Results("former").spec.criterion.name == "val2_loss"
+
+
+def test_asking_for_one_search_does_not_enlarge_the_searches_that_are_stored():
+    stored = make_plan("follower", Options(methods=["aid_cg"]), comparing=True).spec
+    for searches in (1, None):
+        options = Options(methods=["aid_cg"], searches=searches)
+        plan = make_plan("follower", options, comparing=True, stored=stored)
+        assert plan.spec.trials == stored.trials
