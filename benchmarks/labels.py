@@ -28,7 +28,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, precision_recall_curve, roc_auc_score
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
-from bisweep.labels import Findings, clean
+from bisweep.labels.cleaner import Findings, clean
 from bisweep.labels.task import deal
 from bisweep.tasks import Pack
 from bisweep.tasks.cleaning.data import Split, Splits

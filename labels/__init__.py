@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from bisweep.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from bisweep.labels.cleaner import Findings, clean
+    from bisweep.labels.cleaner import clean
 
-__all__ = ["Findings", "clean"]
-__getattr__ = lazy_exports(__name__, dict.fromkeys(__all__, "cleaner"))
+__all__ = ["clean"]
+__getattr__ = lazy_exports(__name__, {"clean": "cleaner"})

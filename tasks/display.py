@@ -59,8 +59,8 @@ class Curves(View):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in set(self.against) - set(SPENT):
-            raise UnknownName("x axis", name, SPENT)
+        if unknown := set(self.against) - set(SPENT):
+            raise UnknownName("x axis", min(unknown), SPENT)
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Heatmap(View):
 
 @dataclass(frozen=True)
 class ImageSheet(View):
-    """For each method, `details[detail]` holds grey `images` (0 to 255), `given` labels and any `true`."""
+    """A sheet for each method. `details[detail]` has grey `images` (0 to 255), `given` and any `true`."""
 
     detail: str
 
@@ -172,18 +172,18 @@ class Display:
         return self.scores.get(name) or COMMON_SCORES.get(name) or Score(name)
 
     def title(self, key: str) -> str:
-        """For an axis or a column: `val2_accuracy` is "validation 2 accuracy (%)"."""
+        """The title of an axis or a column: `val2_accuracy` is "validation 2 accuracy (%)"."""
         score = self.score(key)
         split = {"val2_": "validation 2 ", "test_": "test "}.get(key.removesuffix(bare(key)), "")
-        return split * score.of_split + score.label + " (%)" * score.per_cent
+        title = split + score.label if score.of_split else score.label
+        return f"{title} (%)" if score.per_cent else title
 
-    def written(self) -> dict[str, Any]:
-        return asdict(self) | {
-            "views": [{"kind": type(view).__name__, **asdict(view)} for view in self.views]
-        }
+    def to_json(self) -> dict[str, Any]:
+        views = [{"kind": type(view).__name__, **asdict(view)} for view in self.views]
+        return asdict(self) | {"views": views}
 
     @classmethod
-    def read(cls, written: Mapping[str, Any]) -> "Display":
+    def from_json(cls, written: Mapping[str, Any]) -> "Display":
         scores = {name: Score(**score) for name, score in written["scores"].items()}
         views = [_KINDS[view.pop("kind")](**view) for view in map(dict, written["views"])]
         return cls(**{**written, "scores": scores, "views": views})

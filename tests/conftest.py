@@ -17,7 +17,7 @@ import pytest
 import torch
 
 from bisweep.methods import METHODS
-from bisweep.orchestrator.cli import main
+from bisweep.orchestrator.cli.parser import main
 from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.planning import plugins
 from bisweep.orchestrator.training.packing import Placement

@@ -1,5 +1,5 @@
 """The command line."""
 
-from bisweep.orchestrator.cli.parser import main, program
+from bisweep.orchestrator.cli.parser import program
 
-__all__ = ["main", "program"]
+__all__ = ["program"]

@@ -131,7 +131,7 @@ class SweepSpec:
     def to_json(self) -> dict[str, Any]:
         plan: dict[str, Any] = asdict(self) | {
             "budget": self.budget and str(self.budget),
-            "display": self.display.written(),
+            "display": self.display.to_json(),
         }
         for name, group in self.groups.items():
             plan["groups"][name]["axes"] = {setting: axis.to_json() for setting, axis in group.axes.items()}
@@ -148,7 +148,7 @@ class SweepSpec:
             "budget": values["budget"] and Budget.parse(values["budget"]),
             "looks": tuple(Look(*look) for look in values["looks"]),
             "task_code": Fingerprint(**values["task_code"]),
-            "display": Display.read(values["display"]),
+            "display": Display.from_json(values["display"]),
         }
         return SweepSpec(**values)
 

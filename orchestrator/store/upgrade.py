@@ -43,7 +43,7 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
     for name, group in plan["groups"].items():
         built_in = group["code"] is None and task.methods().get(group["method"])
         groups[name] = {"title": built_in.title if built_in else ""} | group
-    plan = plan | {"groups": groups, "display": task.display.written(), "round_size": 10}
+    plan = plan | {"groups": groups, "display": task.display.to_json(), "round_size": 10}
     return document | {"version": _FIRST_VERSION, "plan": plan}
 
 

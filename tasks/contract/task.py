@@ -31,8 +31,8 @@ def check_task(task: Task, method: str = "bome", steps: int = 2) -> None:
     with rule(cls, "be a frozen dataclass whose defaults are valid settings of known methods"):
         require_fields(cls)
         known = {name for kind in task.methods().values() for name in kind.specs()}
-        for name in task.shared_defaults.keys() - known:
-            raise UnknownName("setting", name, known)
+        if unknown := task.shared_defaults.keys() - known:
+            raise UnknownName("setting", min(unknown), known)
         for name in {*task.methods(), *task.method_defaults}:
             task.configure(name)
         rows = variations(task.configure(method))

@@ -186,8 +186,8 @@ def _find_form(task: Members, v: nn.Module, theta: nn.Module, example: Any, othe
             places[str(names[place]) if names else f"input_{place}"] = place
     # A θ that is still zero ignores its input, which by custom comes first.
     places = places or {str(names[0]) if names else "input_0": 0}
-    for form in (Form(example, places), Form(example, places, omits=False)) if tensors else ():
-        if gives(form.batch(form.inputs(other)), expected_of_other):
+    for form in (Form(example, places), Form(example, places, omits=False)):
+        if tensors and gives(form.batch(form.inputs(other)), expected_of_other):
             return form
     raise NoModel(f"the output of {task.label('predict')} does not follow from the tensors of a batch")
 

@@ -8,7 +8,7 @@ import pytest
 
 from bisweep.errors import UsageError
 from bisweep.orchestrator import Results, run, sweep
-from bisweep.orchestrator.cli import main
+from bisweep.orchestrator.cli.parser import main
 from bisweep.orchestrator.commands import compiling
 from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.planning.plan import make_plan

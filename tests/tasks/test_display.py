@@ -14,8 +14,8 @@ from bisweep.tasks.display import Curves, Display, Score
 
 @pytest.mark.parametrize("task", ["toy-coreset", "cleaning-digits", "continual-pmnist"])
 def test_a_display_survives_json(task):
-    stored = json.dumps(TASKS[task].display.written())
-    assert json.dumps(Display.read(json.loads(stored)).written()) == stored
+    stored = json.dumps(TASKS[task].display.to_json())
+    assert json.dumps(Display.from_json(json.loads(stored)).to_json()) == stored
 
 
 def test_titles_name_the_split_and_the_unit():
