@@ -23,9 +23,8 @@ class DecayDigits(NetworkTask):
     def split(self, name: str, seed: int) -> tuple[Tensor, Tensor]:
         pixels, labels = load_digits(return_X_y=True)
         # The seed shuffles the first 1400 rows; test is always the rest.
-        train, val1, val2 = torch.randperm(1400, generator=torch.Generator().manual_seed(seed)).split(
-            [600, 400, 400]
-        )
+        order = torch.randperm(1400, generator=torch.Generator().manual_seed(seed))
+        train, val1, val2 = order.split([600, 400, 400])
         rows = {"train": train, "val1": val1, "val2": val2, "test": torch.arange(1400, len(labels))}[name]
         return torch.tensor(pixels / 16, dtype=torch.float32)[rows], torch.tensor(labels)[rows]
 

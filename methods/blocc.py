@@ -46,9 +46,8 @@ class Blocc(Method):
         for _ in range(self.rounds):
             for _ in range(self.inner_steps):
                 z = descended(z, at_z.grad_theta(mu), self.inner_lr, "z")
-                d_theta = add_scaled(
-                    problem.outer.at(v, theta).grad_theta, gamma, at_theta.grad_theta(lam / gamma)
-                )
+                f = problem.outer.at(v, theta)
+                d_theta = add_scaled(f.grad_theta, gamma, at_theta.grad_theta(lam / gamma))
                 theta = descended(theta, d_theta, theta_lr, "theta")
                 at_z, at_theta = Lagrangian(problem, v, z), Lagrangian(problem, v, theta)
             mu, lam = add_scaled(mu, self.dual_lr, at_z.c).relu(), add_scaled(lam, lam_lr, at_theta.c).relu()

@@ -53,9 +53,8 @@ class Bome(DescendingMethod):
         velocity = d_theta if adam else add_scaled(d_theta, self.momentum, state["theta_velocity"])
         state = state.update(theta=self.move_theta(theta, velocity, self.theta_lr), theta_velocity=velocity)
         stationarity = dot(d_v, d_v) + dot(d_theta, d_theta) + gap
-        return self.move_v(problem, state, d_v).logged(
-            multiplier=multiplier, gap=gap, stationarity=stationarity
-        )
+        state = self.move_v(problem, state, d_v)
+        return state.logged(multiplier=multiplier, gap=gap, stationarity=stationarity)
 
     def landmarks(self, problem: Problem, state: State) -> dict[str, Tensor]:
         with OptimizerStep(self, state.memory):

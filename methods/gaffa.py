@@ -43,11 +43,8 @@ class Gaffa(Method):
         d_z = add_scaled(Lagrangian(problem, v, z).grad_theta(mu), 1 / self.gamma, z - theta)
         z = problem.proximal(v, self.move_theta(z, d_z, eta, name="z"), eta)
 
-        f, at_theta, at_z = (
-            problem.outer.at(v, theta),
-            Lagrangian(problem, v, theta),
-            Lagrangian(problem, v, z),
-        )
+        f = problem.outer.at(v, theta)
+        at_theta, at_z = Lagrangian(problem, v, theta), Lagrangian(problem, v, z)
         lam = add_scaled(mu, self.dual_gamma, at_theta.c).relu()
         d_v = f.grad_v / p + at_theta.grad_v(lam) - at_z.grad_v(mu)
         d_theta = f.grad_theta / p + at_theta.grad_theta(lam) - (theta - z) / self.gamma

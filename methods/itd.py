@@ -32,10 +32,8 @@ class Itd(DescendingMethod):
 
     def step(self, problem: Problem, state: State) -> State:
         step, is_adam = self.optimizer_step(), self.inner_optimizer == "adam"
-        name, optimizer = (
-            step.next_descent(),
-            Adam() if is_adam else Sgd(self.unless_zero(self.inner_momentum)),
-        )
+        name = step.next_descent()
+        optimizer = Adam() if is_adam else Sgd(self.unless_zero(self.inner_momentum))
         if problem.start:  # the descent is then a whole training run, which a schedule must not shorten
             run = Unrolled(problem, state.v, optimizer, step.unscheduled.inner_lr)
             iterate = run.begin(state.theta)

@@ -46,6 +46,5 @@ class Meha(Method):
 
         f, g = points(problem, state.v, theta)
         descent = add_scaled(add_scaled(g.grad_theta, 1 / c, f.grad_theta), 1 / self.gamma, z - theta)
-        return state.update(
-            theta=problem.proximal(state.v, self.move_theta(theta, descent), self.inner_lr), z=z
-        )
+        theta = problem.proximal(state.v, self.move_theta(theta, descent), self.inner_lr)
+        return state.update(theta=theta, z=z)

@@ -34,9 +34,8 @@ class Penalty(Method):
 
         for _ in range(self.inner_steps):
             f, g = problem.outer.at(v, theta), problem.inner.at(v, theta)
-            descent = add_scaled(f.grad_theta, lam, g.grad_theta) + g.hvp(
-                add_scaled(mean_nu, gamma, g.grad_theta)
-            )
+            descent = add_scaled(f.grad_theta, lam, g.grad_theta)
+            descent = descent + g.hvp(add_scaled(mean_nu, gamma, g.grad_theta))
             theta = self.move_theta(theta, descent, self.inner_lr * shrink)
 
         f, g = problem.outer.at(v, theta), problem.inner.at(v, theta)

@@ -68,15 +68,13 @@ class Replay(StochasticMethod):
         )
         moved = (c - a).abs()
         total = moved.sum(dim=1, keepdim=True)
-        return {
-            "smoothness": torch.where(total == 0, 1.0, dot(moved, (b - a).sign() * (c - b).sign()) / total)
-        }
+        agreement = dot(moved, (b - a).sign() * (c - b).sign())
+        return {"smoothness": torch.where(total == 0, 1.0, agreement / total)}
 
     def footprint(self, sizes: Sizes) -> Footprint:
         usual, copies = super().footprint(sizes), 6 if self.inner_optimizer == "adam" else 2
-        return replace(
-            usual, points=self._stretch(), numbers=usual.numbers + copies * self._stretch() * sizes.theta
-        )
+        stretch = self._stretch()
+        return replace(usual, points=stretch, numbers=usual.numbers + copies * stretch * sizes.theta)
 
     def _run(self, problem: Problem, v: Tensor) -> Unrolled:
         if self.inner_optimizer == "adam":

@@ -12,7 +12,7 @@ from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import sub_scaled
 from bisweep.methods.core.state import State
 from bisweep.methods.core.stochastic import StochasticMethod
-from bisweep.settings import setting
+from bisweep.settings import inherited
 
 #: The most that one configuration's tables may take, in bytes.
 TABLE_LIMIT = 2 * 2**30
@@ -30,9 +30,7 @@ class Saba(StochasticMethod):
     title = "SABA"
 
     # A narrow span, since the tables grow as the batches shrink.
-    batch_size: int = setting(
-        64, "rows of g, and of f, in a batch; capped at all rows", at_least=1, search="log", span=4
-    )
+    batch_size: int = inherited(StochasticMethod, "batch_size", 64, span=4)
 
     def table_entries(self, inner_rows: int, outer_rows: int, v_size: int, theta_size: int) -> int:
         """The numbers that one configuration's tables hold once every batch has been seen."""
@@ -75,9 +73,8 @@ class Saba(StochasticMethod):
         index = int(torch.randint(count, (), generator=generator))
         # Strided, so that data sorted by class still gives mixed batches.
         rows = torch.arange(index, objective.rows, count)
-        return _Batch(
-            objective.batch(rows) if count > 1 else objective, index, count, len(rows) / objective.rows
-        )
+        batch = objective.batch(rows) if count > 1 else objective
+        return _Batch(batch, index, count, len(rows) / objective.rows)
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,8 @@ class Srba(StochasticMethod):
             before = directions(batches, state["previous_theta"], state["previous_u"], state["previous_v"])
             d_theta = state["d_theta"] + (now.theta - before.theta)
             d_u, d_v = state["d_u"] + (now.u - before.u), state["d_v"] + (now.v - before.v)
-        state = state.update(
-            previous_theta=theta, previous_u=u, previous_v=v, d_theta=d_theta, d_u=d_u, d_v=d_v
-        )
+        state = state.update(previous_theta=theta, previous_u=u, previous_v=v)
+        state = state.update(d_theta=d_theta, d_u=d_u, d_v=d_v)
         state = state.update(theta=self.move_theta(theta, d_theta), u=sub_scaled(u, self.inner_lr, d_u))
         return self.move_v(problem, state, d_v)
 

@@ -24,8 +24,7 @@ class Ttsa(NeumannMethod, DecayingMethod):
         v, generator = state.v, state.generator()
         g = problem.inner.sample(self.batch_size, generator).at(v, state.theta)
         theta = self.move_theta(state.theta, g.grad_theta, self.inner_lr * self.scaled_decay(state, 2 / 5))
-        estimator = CutEstimator.draw(
-            problem, self.batch_size, self.solver_steps + 1, self.neumann_lr, generator
-        )
+        terms = self.solver_steps + 1
+        estimator = CutEstimator.draw(problem, self.batch_size, terms, self.neumann_lr, generator)
         rate = self.outer_lr * self.scaled_decay(state, 3 / 5)
         return self.move_v(problem, state.update(theta=theta), estimator.hypergradient(v, theta), rate)

@@ -50,9 +50,10 @@ def limits(spec: Spec) -> tuple[float, float]:
         low, high = low + 1, high - 1
     else:
         width = min(high, bounds.get("at_most", high)) - max(low, bounds.get("at_least", low))
-        low, high = (
-            (low + 1e-9 * width, high - 0.01 * width) if width < math.inf else (low * 1.01, high * 0.99)
-        )
+        if width < math.inf:
+            low, high = low + 1e-9 * width, high - 0.01 * width
+        else:
+            low, high = low * 1.01, high * 0.99
     return max(low, bounds.get("at_least", low)), min(high, bounds.get("at_most", high))
 
 

@@ -52,9 +52,8 @@ class Range:
         if self.points is None:
             raise UsageError("a grid needs `points` in a range; or search it with --search tpe or random")
         values = [self.at(index / (self.points - 1)) for index in range(self.points)]
-        return Choices(tuple(round(value) if spec.kind is int else tidy(value) for value in values)).fitted(
-            spec
-        )
+        rounded = round if spec.kind is int else tidy
+        return Choices(tuple(map(rounded, values))).fitted(spec)
 
     def to_json(self) -> Any:
         """Its form in a TOML file."""
@@ -74,7 +73,7 @@ class Range:
 
 @dataclass(frozen=True)
 class Multiple:
-    """`values` are factors on the setting `of`."""
+    """An axis whose `values` are factors on the setting `of`."""
 
     of: str
     values: tuple[float, ...]

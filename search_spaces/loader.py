@@ -82,9 +82,8 @@ def _read(task: type[Task], path: Path) -> Space:
 
 
 def _base_path(task: type[Task], base: str) -> Path:
-    known = built_in_spaces(task) | {
-        f"{path.parent.name}/{path.stem}": path for path in BUILT_IN.glob("*/*.toml")
-    }
+    with_folders = {f"{path.parent.name}/{path.stem}": path for path in BUILT_IN.glob("*/*.toml")}
+    known = built_in_spaces(task) | with_folders
     if base not in known:
         raise UnknownName("base", base, known)
     return known[base]

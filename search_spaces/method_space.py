@@ -84,10 +84,9 @@ class MethodSpace:
     def _multiples(self) -> list[tuple[str, Multiple]]:
         """The multiples, each after the one that it is a multiple of."""
         multiples = {name: axis for name, axis in self.axes.items() if isinstance(axis, Multiple)}
+        sorter = TopologicalSorter({name: [axis.of] for name, axis in multiples.items()})
         try:
-            order = list(
-                TopologicalSorter({name: [axis.of] for name, axis in multiples.items()}).static_order()
-            )
+            order = list(sorter.static_order())
         except CycleError as error:
             raise UsageError(f"multiples form a circle: {' → '.join(error.args[1])}") from None
         return [(name, multiples[name]) for name in order if name in multiples]

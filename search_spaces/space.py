@@ -79,9 +79,8 @@ class Space:
 
     def with_axis(self, method: str, name: str, entry: Entry) -> "Space":
         """A copy in which this `method` searches the setting `name` as `entry` says."""
-        return replace(
-            self, by_method={**self.by_method, method: {**self.by_method.get(method, {}), name: entry}}
-        )
+        entries = {**self.by_method.get(method, {}), name: entry}
+        return replace(self, by_method={**self.by_method, method: entries})
 
     def entries(self, method: str, defaults: Settings) -> dict[str, Entry]:
         """The axes that apply to this `method`, whose settings are `defaults`."""
@@ -113,7 +112,7 @@ class Space:
 
 
 def _applies(entry: Entry, specs: Mapping[str, Any]) -> bool:
-    """A shared multiple passes over the methods that lack the setting that it follows."""
+    """Whether a shared entry suits a method. A multiple does not, if the method lacks what it follows."""
     return not isinstance(entry.axis, Multiple) or entry.axis.of in (DEFAULT, *specs)
 
 

@@ -151,10 +151,9 @@ class BilevelLearner(StateLearner):
             self.advance()
 
     def diagnostics(self) -> Scores:
+        v, theta = self.state.v, self.state.theta
         with torch.no_grad():
-            values = {
-                name: loss.at(self.state.v, self.state.theta).value for name, loss in self._recorded.items()
-            }
+            values = {name: loss.at(v, theta).value for name, loss in self._recorded.items()}
         return {name: figure.reshape(-1) for name, figure in {**values, **self.state.log}.items()}
 
     @cached_property

@@ -5,6 +5,7 @@ step. Knowing them, workers can read ahead, and a point builds only the graph th
 is a hint: whatever is asked for beyond it is still computed, more slowly.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,36 @@ class Needs:
     #: For each vector u in turn, which of `hvp` and `mixed`.
     products: list[set[str]] = field(default_factory=list)
     value: bool = False
+
+
+class NamedPoint(Point):
+    """A point that finds each quantity by the name that it has in `Needs`."""
+
+    @abstractmethod
+    def _first_order(self, name: str) -> Tensor:
+        """`value`, `grad_v` or `grad_theta`."""
+
+    @abstractmethod
+    def _product(self, name: str, u: Tensor) -> Tensor:
+        """`hvp` or `mixed`."""
+
+    @property
+    def value(self) -> Tensor:
+        return self._first_order("value")
+
+    @property
+    def grad_v(self) -> Tensor:
+        return self._first_order("grad_v")
+
+    @property
+    def grad_theta(self) -> Tensor:
+        return self._first_order("grad_theta")
+
+    def hvp(self, u: Tensor) -> Tensor:
+        return self._product("hvp", u)
+
+    def mixed(self, u: Tensor) -> Tensor:
+        return self._product("mixed", u)
 
 
 @dataclass
@@ -117,31 +148,14 @@ class _Listener(Objective):
         return _Listener(self._trace, self._role, len(rows), chosen)
 
 
-class _ListeningPoint(Point):
+class _ListeningPoint(NamedPoint):
     def __init__(self, trace: CallTrace, needs: Needs, zero: Tensor) -> None:
         self._trace, self._needs, self._zero = trace, needs, zero
         self._last: Tensor | None = None
 
-    @property
-    def value(self) -> Tensor:
-        self._needs.value = True
+    def _first_order(self, name: str) -> Tensor:
+        setattr(self._needs, name, True)
         return self._zero
-
-    @property
-    def grad_v(self) -> Tensor:
-        self._needs.grad_v = True
-        return self._zero
-
-    @property
-    def grad_theta(self) -> Tensor:
-        self._needs.grad_theta = True
-        return self._zero
-
-    def hvp(self, u: Tensor) -> Tensor:
-        return self._product("hvp", u)
-
-    def mixed(self, u: Tensor) -> Tensor:
-        return self._product("mixed", u)
 
     def _product(self, name: str, u: Tensor) -> Tensor:
         self._trace.count_call()

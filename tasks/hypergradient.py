@@ -21,14 +21,14 @@ _NEWTON_STEPS, _SOLVER_STEPS, _HALVINGS = 50, 2000, 30
 class ConvexTask(Task):
     """A task whose g is strongly convex in θ. Add `hypergradient_scores` to `validate` and `test`."""
 
+    # Keyword-only, so that a subclass can add fields that have no default.
     _: KW_ONLY
     hypergradient_norm: bool = setting(False, "also score final runs by the true ‖∇Φ(v)‖², by an exact solve")
 
     def retraining(self) -> Sequence[Retraining]:
         """A solve, unless the task has no held-out rows on which a retrained θ could be scored."""
-        return (
-            [Retraining("lbfgs", passes=1000, tolerance=1e-5)] if self.criterion.startswith("val2_") else ()
-        )
+        is_held_out = self.criterion.startswith("val2_")
+        return [Retraining("lbfgs", passes=1000, tolerance=1e-5)] if is_held_out else ()
 
     def hypergradient_scores(self, learner: Any) -> Scores:
         """‖∇Φ‖² at the `learner`'s v, if it is a final run and the task's setting asks for that."""
@@ -71,9 +71,8 @@ def minimise(inner: Objective, v: Tensor, theta: Tensor) -> Tensor:
         # Near θ*, g's values differ by rounding alone.
         allowed = g.value + 8 * torch.finfo(v.dtype).eps * g.value.abs()
         for _ in range(_HALVINGS):
-            worse = (
-                ~(inner.at(v, theta - step).value <= allowed) & ~small & step.isfinite().all(1, keepdim=True)
-            )
+            lowers = inner.at(v, theta - step).value <= allowed
+            worse = ~lowers & ~small & step.isfinite().all(1, keepdim=True)
             if not worse.any():
                 break
             step = torch.where(worse, step / 2, step)

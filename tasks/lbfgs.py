@@ -1,7 +1,6 @@
 """L-BFGS for a pack. Each configuration has its own history and line search, and leaves when it is done."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -25,8 +24,7 @@ class _Pair(NamedTuple):
     weight: Tensor
 
 
-@dataclass(frozen=True)
-class Solution:
+class Solution(NamedTuple):
     theta: Tensor
     #: How often g and its gradient were evaluated, on average over the configurations.
     evaluations: float
@@ -97,5 +95,5 @@ def _direction(
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
-    """`[P, 1]`. BLAS is quicker on a long θ than an exact sum, and a direction need not be exact."""
+    """Inner products, `[P, 1]`. On a long θ, BLAS beats an exact sum, and a direction need not be exact."""
     return a @ b.T if len(a) == 1 else (a * b).sum(dim=1, keepdim=True)

@@ -26,9 +26,8 @@ class Baseline(StochasticMethod):
         mu = state.memory.get("mu", v.new_zeros(len(v), 1))
         for k in range(self.inner_steps):
             rate = self.inner_lr * problem.rates(v, k) if problem.rates else self.inner_lr
-            point = Lagrangian(
-                replace(problem, inner=problem.inner.sample(self.batch_size, generator)), v, theta
-            )
+            batch = problem.inner.sample(self.batch_size, generator)
+            point = Lagrangian(replace(problem, inner=batch), v, theta)
             multipliers = (mu + point.c).relu()
             theta = problem.proximal(v, self.move_theta(theta, point.grad_theta(multipliers), rate), rate)
             mu = mu + rate * (multipliers - mu)

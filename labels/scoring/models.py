@@ -49,7 +49,7 @@ class Ridge:
     """Ridge regression, with its exact leave-one-out predictions and the penalty that they favour."""
 
     def __init__(self, features: Tensor) -> None:
-        """Takes `features` over, to save a copy."""
+        """Prepare the fits for every penalty. `features` is overwritten, to save a copy."""
         self.centre = features.mean(dim=0)
         features -= self.centre
         variances, axes = torch.linalg.eigh((features.T @ features).double())
@@ -90,7 +90,7 @@ class Models:
     """Two ridge regressions and, for a narrow table, randomised trees, which cope with skew."""
 
     def __init__(self, compact: Tensor, plain: Tensor, rows: Tensor, seed: int) -> None:
-        """Take `compact` over. It stands for these `rows` of `plain`, the features other than text."""
+        """Prepare the models, overwriting `compact`. It stands for these `rows` of `plain` (all but text)."""
         self.ridges, self.seed = [Ridge(kernel_features(compact, seed)), Ridge(compact)], seed
         self.plain = plain[rows].numpy() if 0 < plain.shape[1] <= FOREST_FEATURES else None
 

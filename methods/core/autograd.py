@@ -99,10 +99,7 @@ class AutogradPoint(Point):
     def _products(self, u: Tensor) -> tuple[Tensor, ...]:
         # One backward pass gives both J u and H u.
         if self._last_products is None or self._last_products[0] is not u:
-            self._last_products = (
-                u,
-                _pull_back(self._label, self._differentiable_grad_theta, self._leaves, u),
-            )
+            self._last_products = u, _pull_back(self._label, self._differentiable_grad_theta, self._leaves, u)
         return self._last_products[1]
 
 

@@ -101,7 +101,7 @@ def over_pack(one: Callable[..., Tensor], of_theta: UserFunction | None = None) 
 def lift_objective(
     function: UserFunction, rows: int | None, v_shape: Shape, theta_shape: Shape
 ) -> AutogradObjective:
-    """With `rows`, the function takes the indices of a batch as a third argument."""
+    """A user's f or g as an objective. With `rows`, it takes the indices of a batch as a third argument."""
 
     def one(v: Tensor, theta: Tensor, chosen: Tensor | slice) -> Tensor:
         batch = [chosen] if rows else []
@@ -143,9 +143,8 @@ def lift_parts(given: Mapping[str, Any], v_shape: Shape, theta_shape: Shape) -> 
 
 def _lift_penalty(function: UserFunction, v_shape: Shape, theta_shape: Shape) -> Callable:
     def one(v: Tensor, theta: Tensor) -> Tensor:
-        return (
-            function.tensor(function(unflatten(v, v_shape), unflatten(theta, theta_shape))).sum().reshape(1)
-        )
+        penalty = function(unflatten(v, v_shape), unflatten(theta, theta_shape))
+        return function.tensor(penalty).sum().reshape(1)
 
     return over_pack(one)
 
@@ -162,9 +161,8 @@ def _lift_prox(function: UserFunction, v_shape: Shape, theta_shape: Shape) -> Ca
 def _lift_constraints(function: UserFunction, v_shape: Shape, theta_shape: Shape) -> Callable:
     def one(v: Tensor, theta: Tensor) -> Tensor:
         found = function(unflatten(v, v_shape), unflatten(theta, theta_shape))
-        listed = [
-            function.tensor(x).reshape(-1) for x in (found if isinstance(found, list | tuple) else [found])
-        ]
+        parts = found if isinstance(found, list | tuple) else [found]
+        listed = [function.tensor(part).reshape(-1) for part in parts]
         # An empty list becomes one constraint that always holds.
         return torch.cat(listed).to(theta.dtype) if sum(map(len, listed)) else 0 * theta[:1]
 
@@ -180,11 +178,9 @@ def _lift_start(function: UserFunction, v_shape: Shape, theta_shape: Shape) -> C
 def _lift_rates(function: UserFunction, v_shape: Shape, theta_shape: Shape) -> Callable:
     def one(v: Tensor, k: int) -> Tensor:
         factor = function(unflatten(v, v_shape), k)
-        return (
-            v.new_full((1,), factor)
-            if isinstance(factor, int | float)
-            else function.scalar(factor).to(v)[None]
-        )
+        if isinstance(factor, int | float):
+            return v.new_full((1,), factor)
+        return function.scalar(factor).to(v)[None]
 
     pack = over_pack(one)
     return lambda v, k: pack(v, k=k)

@@ -78,7 +78,7 @@ class Ball(FeasibleSet):
 
 @dataclass(frozen=True)
 class L1:
-    """The weighted 1-norm of θ. The `weight` is one number, or one for each entry, or a function from v to that."""
+    """The weighted 1-norm of θ. `weight` is one number, one for each entry, or a function from v to that."""
 
     weight: Weight
 
@@ -113,9 +113,8 @@ class GroupLasso:
 
     def _norms(self, theta: Tensor) -> Tensor:
         groups = torch.as_tensor(self.groups, device=theta.device)
-        squares = theta.new_zeros(*theta.shape[:-1], vars(self)["_count"]).index_add(
-            -1, groups, theta.square()
-        )
+        zeros = theta.new_zeros(*theta.shape[:-1], vars(self)["_count"])
+        squares = zeros.index_add(-1, groups, theta.square())
         # The root has no derivative at 0, where a whole group is switched off.
         return torch.where(squares > 0, squares, 1.0).sqrt() * (squares > 0)
 

@@ -24,7 +24,7 @@ def add_scaled(x: Tensor, scale: PerRow, y: Tensor) -> Tensor:
 
 
 def sub_scaled(x: Tensor, scale: PerRow, y: Tensor) -> Tensor:
-    """`x - scale * y`, likewise."""
+    """`x - scale * y`, in one pass over memory, as in `add_scaled`."""
     return torch.addcmul(x, scale, y, value=-1) if isinstance(scale, Tensor) else torch.sub(x, y, alpha=scale)
 
 

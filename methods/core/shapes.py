@@ -25,9 +25,8 @@ class ModuleShape(dict[str, tuple[int, ...]]):
 
     def apart(self, values: Mapping[str, Tensor]) -> nn.Module:
         """An ordinary module with these values, and buffers of its own."""
-        return _copied(
-            self.module, {name: nn.Parameter(x) for name, x in values.items()}, share_buffers=False
-        )
+        parameters = {name: nn.Parameter(x) for name, x in values.items()}
+        return _copied(self.module, parameters, share_buffers=False)
 
 
 def _copied(module: nn.Module, values: Mapping[str, Tensor], share_buffers: bool) -> nn.Module:

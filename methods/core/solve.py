@@ -83,9 +83,8 @@ def solve(
         v0, theta0 = resume.v, resume.theta
     v_shape, theta_shape = _shapes(v0, theta0)
     steps, done = _count("steps", steps), resume.steps if resume else 0
-    total = _count(
-        "total_steps", (resume.total_steps if resume else steps) if total_steps is None else total_steps
-    )
+    usual_total = resume.total_steps if resume else steps
+    total = _count("total_steps", usual_total if total_steps is None else total_steps)
     if method.schedule == "cosine" and done + steps > total:
         raise UsageError(
             f"the cosine schedule ends after {total} steps, but this call would reach step {done + steps}: "
@@ -105,9 +104,7 @@ def solve(
     def result() -> Result:
         reached = _as_given(state.v[0], v_shape), _as_given(state.theta[0], theta_shape)
         diverged = bool(state.diverged())
-        return Result(
-            *reached, state.step, diverged, replace(meter), state=state, method=method, total_steps=total
-        )
+        return Result(*reached, state.step, diverged, replace(meter), state, method, total)
 
     for _ in range(steps):
         state = pack.advance(problem, state.with_progress(min(state.step / max(total, 1), 1.0)))

@@ -39,9 +39,8 @@ def refusal(method: Settings, problem: Problem, v: Tensor, theta: Tensor) -> str
     if not (reason := ignored(method, parts, needed, (v.shape[1], theta.shape[1]))):
         return None
     able = [name for name, other in _at_defaults().items() if not ignored(other, parts, needed)]
-    return f"{reason}. " + (
-        f"These methods can: {', '.join(able)}" if able else "No method can honour them all"
-    )
+    advice = f"These methods can: {', '.join(able)}" if able else "No method can honour them all"
+    return f"{reason}. {advice}"
 
 
 def refuse(method: Method, reason: str | None) -> None:

@@ -80,9 +80,8 @@ class Unrolled:
     def _move(self, k: int, v: Tensor, theta: Tensor, direction: Tensor) -> Tensor:
         rate = self.rate if self.problem.rates is None else self.rate * self.problem.rates(v, k)
         theta = sub_scaled(theta, rate, direction)
-        return (
-            theta if self.problem.prox is None else self.problem.prox(v, theta, rate * self.optimizer.gain(k))
-        )
+        prox = self.problem.prox
+        return theta if prox is None else prox(v, theta, rate * self.optimizer.gain(k))
 
 
 def backwards(path: MutableSequence[InnerStep]) -> Iterator[InnerStep]:

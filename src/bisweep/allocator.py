@@ -12,5 +12,5 @@ ALLOCATOR_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(_LARGEST_KEPT), "MALLOC_T
 
 
 def keep_freed_memory() -> None:
-    """For this process. Once glibc has freed a block this large, it keeps twice as much spare."""
+    """Make this process keep freed memory. Once glibc has freed such a block, it keeps twice that spare."""
     torch.empty(_LARGEST_KEPT - 2**20, dtype=torch.uint8)

@@ -37,7 +37,7 @@ class Watchdog:
     def __init__(
         self, seconds: float | None = None, *, suspicious: bool = False, crash_log: IO[str] | None = None
     ) -> None:
-        """`seconds` is the user's limit, with 0 for none. With a `crash_log`, the process may be ended."""
+        """Take the user's limit in `seconds`, or 0 for none. With a `crash_log`, it may end the process."""
         self._seconds, self._crash_log = seconds, crash_log
         self._factor = SUSPICION if suspicious else 1.0
         self._slowest: dict[str, float] = {}
@@ -121,8 +121,7 @@ class Watchdog:
             raise Stalled(self._reason)
 
     def _arm_last_resort(self) -> None:
-        """Native code that keeps the interpreter's lock stops the watcher too, but not this timer."""
+        """Set a timer that ends the process, even in native code that keeps the interpreter's lock."""
         if self._crash_log:
-            faulthandler.dump_traceback_later(
-                self._limit() + 2 * GRACE_SECONDS, exit=True, file=self._crash_log
-            )
+            seconds = self._limit() + 2 * GRACE_SECONDS
+            faulthandler.dump_traceback_later(seconds, exit=True, file=self._crash_log)

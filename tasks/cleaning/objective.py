@@ -23,13 +23,7 @@ class CrossEntropy(Objective):
     """mean(v · cross-entropy) + ridge · ‖θ‖². Unless `weighted`, v is ignored."""
 
     def __init__(
-        self,
-        features: Features,
-        labels: Tensor,
-        classes: int,
-        *,
-        weighted: bool = False,
-        ridge: float = 0.0,
+        self, features: Features, labels: Tensor, classes: int, *, weighted: bool = False, ridge: float = 0.0
     ) -> None:
         self.features = features
         self.labels = labels
@@ -159,9 +153,8 @@ class _Point(Point):
         return self._fit.gradient(self._shares).add_(self._fit.theta, alpha=2 * self._objective.ridge)
 
     def hvp(self, u: Tensor) -> Tensor:
-        return self._fit.gradient_change(self._shifts(u), self._shares).add_(
-            u, alpha=2 * self._objective.ridge
-        )
+        change = self._fit.gradient_change(self._shifts(u), self._shares)
+        return change.add_(u, alpha=2 * self._objective.ridge)
 
     def mixed(self, u: Tensor) -> Tensor:
         if not self._objective.weighted:

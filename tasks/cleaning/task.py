@@ -121,11 +121,8 @@ class CleaningTask(ConvexTask):
         features = prepared.scale.features(split.features, device)
         splits, state = prepared.splits, learner.state
         scores = _scores(CrossEntropy(features, split.labels.to(device), splits.classes), state.theta)
-        if (
-            splits.true_labels is not None
-            and isinstance(learner, BilevelLearner)
-            and not learner.is_retrained
-        ):
+        is_own = isinstance(learner, BilevelLearner) and not learner.is_retrained
+        if is_own and splits.true_labels is not None:
             scores |= rows_found(state.v, (splits.train.labels != splits.true_labels).to(device))
         return scores | self.hypergradient_scores(learner)
 

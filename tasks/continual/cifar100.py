@@ -61,9 +61,8 @@ class SplitCifar100(ContinualTask):
         fixed = torch.randperm(_CLASSES, generator=generator_for("validation classes"))
         held = _PER_TASK * _VALIDATION_TASKS
         pool = fixed[held:] if final else fixed[:held]
-        return pool[torch.randperm(len(pool), generator=generator_for("classes", seed))].view(-1, _PER_TASK)[
-            task
-        ]
+        order = torch.randperm(len(pool), generator=generator_for("classes", seed))
+        return pool[order].view(-1, _PER_TASK)[task]
 
     def training_images(self, seed: int, final: bool, task: int) -> Images:
         pixels, rows, labels = self._shuffled("train", seed, final, task)
@@ -82,9 +81,8 @@ class SplitCifar100(ContinualTask):
         return torch.cat(logits).argmax(dim=1) == labels
 
     def memory(self, method: Settings, rows: int) -> int:
-        held_rows = (
-            self.rows * (self.tasks if method.name == "offline" else 1) + self.tasks * self.memory_rows
-        )
+        tasks_at_once = self.tasks if method.name == "offline" else 1
+        held_rows = self.rows * tasks_at_once + self.tasks * self.memory_rows
         return 200 * 2**20 + 8 * held_rows * 3 * SIDE**2 + 30 * 2**20 * self.width
 
     def _shuffled(self, split: str, seed: int, final: bool, task: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -20,7 +20,7 @@ def halve_and_clip(direction: Tensor) -> Tensor:
 
 
 class Ctn(StreamLearner):
-    """Each round on a batch is one step of the method, whose state lasts for the whole stream.
+    """Trains CTN. Each round on a batch is one step of the method, whose state lasts for the whole stream.
 
     The method moves θ as well as v, by its own rule: its inner steps are CTN's.
     """

@@ -101,11 +101,8 @@ class StreamLearner(Learner):
         }
 
     def learned(self, row: int) -> dict[str, Any]:
-        return {
-            "v": copied(self.v[0]),
-            "theta": copied(self.theta[0]),
-            "statistics": list(map(copied, self.statistics)),
-        }
+        statistics = [copied(tensor) for tensor in self.statistics]
+        return {"v": copied(self.v[0]), "theta": copied(self.theta[0]), "statistics": statistics}
 
     def load(self, rows: Sequence[Mapping[str, Any]]) -> None:
         (saved,), device = rows, self.pack.device

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from bisweep.methods import Point
 from bisweep.tasks.continual.controller import Controller, activate, xavier
@@ -69,9 +70,7 @@ class Mlp(Network):
         modulations = self.modulations(v, torch.full((1,), task, device=v.device))
         logits = []
         for starts, indices, values in parts:
-            h = torch.nn.functional.embedding_bag(
-                indices, columns, starts, mode="sum", per_sample_weights=values
-            )
+            h = embedding_bag(indices, columns, starts, mode="sum", per_sample_weights=values)
             logits.append(_finish(h.add_(bias), rest, modulations))
         return torch.cat(logits)
 

@@ -110,9 +110,8 @@ class MlpPoint(Point):
         d_e: list[Tensor] = []
         d_deltas = [self._loss.curvature(self._logits, d_h[2])]
         for i in (2, 1):
-            d_e.insert(
-                0, linear(d_deltas[0], self._layers[i][0].T) + linear(self._errors[1][i], moves[i][0].T)
-            )
+            weight, delta = self._layers[i][0], self._errors[1][i]
+            d_e.insert(0, linear(d_deltas[0], weight.T) + linear(delta, moves[i][0].T))
             d_deltas.insert(0, d_e[0] * self._slopes[i - 1])
         self._last_changes = (u, [d_h, d_a, d_e, d_deltas])
         return self._last_changes[1]

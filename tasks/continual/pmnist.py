@@ -57,9 +57,8 @@ class PermutedMnist(ContinualTask):
     def training_images(self, seed: int, final: bool, task: int) -> Images:
         pixels, labels = self.digits(test=False)
         pool = _split(len(labels), seed)[0]
-        chosen = pool[
-            torch.randperm(len(pool), generator=generator_for("rows", seed, final, task))[: self.rows]
-        ]
+        order = torch.randperm(len(pool), generator=generator_for("rows", seed, final, task))
+        chosen = pool[order[: self.rows]]
         return pixels[chosen][:, self.pixel_order(seed, final, task)], labels[chosen]
 
     def scoring_images(self, seed: int, final: bool) -> Images:
@@ -78,9 +77,8 @@ class PermutedMnist(ContinualTask):
         tasks = max(self.tasks, self.validation_tasks)
         held_rows = self.rows * (tasks if method.name == "offline" else 1) + tasks * self.memory_rows
         copies_of_theta = 30 + 2 * tasks * (method.name == "gem")
-        return 100 * 2**20 + 4 * (
-            2 * held_rows * _PIXELS + copies_of_theta * self.width * (_PIXELS + self.width)
-        )
+        entries = 2 * held_rows * _PIXELS + copies_of_theta * self.width * (_PIXELS + self.width)
+        return 100 * 2**20 + 4 * entries
 
 
 @lru_cache(maxsize=1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -18,7 +19,7 @@ Normalise = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class ResNet(Network):
-    """As in CTN: a max-pool after the stem, the last stage's output modulated, and a head for each task.
+    """CTN's ResNet: a max-pool after the stem, the last stage's output modulated, and a head for each task.
 
     Images and kernels are stored with their channels last, which CPUs and GPUs both convolve quicker.
     """
@@ -27,7 +28,7 @@ class ResNet(Network):
         controller = Controller(tasks, embedding, 1, 8 * width) if embedding else None
         super().__init__(SIDE * SIDE * 3, classes, controller)
         widths = [width, *(width * factor for factor in (1, 1, 2, 2, 4, 4, 8, 8))]
-        self._blocks = list(zip(widths, widths[1:], strict=False))  # noqa: RUF007
+        self._blocks = list(pairwise(widths))
         self._kernels = [(width, 3, 3, 3)]
         for inputs, outputs in self._blocks:
             self._kernels += [(outputs, 3, 3, inputs), (outputs, 3, 3, outputs)]
@@ -43,14 +44,10 @@ class ResNet(Network):
 
         parts = []
         for shape in self._kernels:
-            parts += [
-                uniform(math.prod(shape), math.prod(shape[1:])),
-                torch.ones(shape[0]),
-                torch.zeros(shape[0]),
-            ]
-        return torch.cat([*parts, uniform(self._sizes[-2], self._heads[2]), torch.zeros(self._sizes[-1])])[
-            None
-        ]
+            kernel = uniform(math.prod(shape), math.prod(shape[1:]))
+            parts += [kernel, torch.ones(shape[0]), torch.zeros(shape[0])]
+        parts += [uniform(self._sizes[-2], self._heads[2]), torch.zeros(self._sizes[-1])]
+        return torch.cat(parts)[None]
 
     def logits(
         self, v: Tensor, theta: Tensor, inputs: Tensor, tasks: Tensor, statistics: Sequence[Tensor] = ()

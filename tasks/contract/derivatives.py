@@ -33,7 +33,7 @@ class Mismatch:
 
 
 class Differences:
-    """At a point near (v, θ), which are `[1, n]`. `fixed` marks, by variable, the entries that never move."""
+    """Checks derivatives near a (v, θ) of one configuration. `fixed` marks the entries that never move."""
 
     def __init__(self, objective: Objective, v: Tensor, theta: Tensor, fixed: Mapping[str, Tensor]) -> None:
         self._fixed = fixed
@@ -66,14 +66,13 @@ class Differences:
         point, u = self._centre, self._direction("theta")
         slope = self._slope("theta", u, lambda point: (point.grad_theta, point.grad_v))
         hvp, mixed = point.hvp(u), point.mixed(u)
-        return self._compare("second derivative in theta", hvp, slope, 0, point.grad_theta) or self._compare(
-            "mixed second derivative", mixed, slope, 1, point.grad_v
-        )
+        of_hvp = self._compare("second derivative in theta", hvp, slope, 0, point.grad_theta)
+        return of_hvp or self._compare("mixed second derivative", mixed, slope, 1, point.grad_v)
 
     def _compare(
         self, what: str, found: Tensor, slope: Callable, part: int, of: Tensor, size: float = 0.0
     ) -> Mismatch | None:
-        """`slope(step)[part]` estimates `found`, the derivative of `of`."""
+        """How `found`, the derivative of `of`, differs from its estimates `slope(step)[part]`, if it does."""
         rounding = 10 * torch.finfo(of.dtype).eps * float(of.norm()) / max(self._steps)
         size, misses = max(size, float(found.norm())), {}
         for step in self._steps:
@@ -104,6 +103,6 @@ class Differences:
         return along.masked_fill(self._fixed[name].to(like.device), 0) if self._fixed else along
 
     def _nudged(self, start: Tensor) -> Tensor:
-        """A start often lies on a kink, or has a zero layer that hides the rest. This stays within [0, 1]."""
+        """Moves a start off a kink, or a zero layer that hides the rest. What is within [0, 1] stays so."""
         share = (0.5 + torch.rand(start.shape, generator=self._generator)).to(start) / 100
         return torch.where(start == 0, share, start * (1 - share))

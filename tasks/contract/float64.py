@@ -29,9 +29,7 @@ class _Widening(DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A view must stay one of its base, and an operation in place must reach its target.
         kept = len(args) if func.is_view else int(works_in_place(func))
-        options = {
-            name: value if name == "out" else _widened(value) for name, value in (kwargs or {}).items()
-        }
+        options = {name: x if name == "out" else _widened(x) for name, x in (kwargs or {}).items()}
         return func(*args[:kept], *map(_widened, args[kept:]), **options)
 
 

@@ -151,9 +151,8 @@ class _Findings:
         entries = subject.frozen_entries() + COPIES * (v.numel() + theta.numel())
         if 8 * entries < psutil.virtual_memory().available / 2:
             with suppress(Exception), subject.exact(True):
-                return partial(subject.exact, True), Differences(
-                    objective, v.double(), theta.double(), inexact
-                )
+                differences = Differences(objective, v.double(), theta.double(), inexact)
+                return partial(subject.exact, True), differences
         self.warnings.append(f"{label} cannot run in float64 here, so only a large error in it would show")
         with subject.exact(False):
             return partial(subject.exact, False), Differences(objective, v, theta, inexact)

@@ -52,9 +52,8 @@ def rule(cls: type, rule: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = (
-            error if isinstance(error, AssertionError | UsageError) else f"{type(error).__name__}: {error}"
-        )
+        explains_itself = isinstance(error, AssertionError | UsageError)
+        cause = error if explains_itself else f"{type(error).__name__}: {error}"
         raise AssertionError(f"{cls.__name__} must {rule}: {cause}") from error
 
 

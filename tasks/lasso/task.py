@@ -123,10 +123,8 @@ class Lasso(Task):
         return min(1, (1 + math.sqrt(2)) / (1 + math.sqrt(self.features / self.rows)))
 
     def _scores(self, learner: Any, split: str) -> Scores:
-        theta, (inputs, targets) = (
-            learner.state.theta,
-            self.data(split, learner.pack.seed, learner.pack.device),
-        )
+        theta = learner.state.theta
+        inputs, targets = self.data(split, learner.pack.seed, learner.pack.device)
         return {
             "loss": (theta @ inputs.T - targets).square().mean(dim=1),
             "nonzero": (theta != 0).sum(dim=1).double(),

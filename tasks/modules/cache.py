@@ -54,7 +54,7 @@ class ModuleCache:
 
     @cached_property
     def passes(self) -> dict[str, Passes]:
-        """For `outer` and `inner`."""
+        """How the losses `outer` and `inner` are computed, by name."""
         losses = [Loss(self.task, member, self.networks, self.reader) for member in ("outer", "inner")]
         for loss in losses:
             loss.needs_safe_roots = needs_safe_roots(partial(self._probe_scaled, loss), of_abs=True)

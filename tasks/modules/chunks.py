@@ -65,9 +65,8 @@ def chunks_agree(
         Chunk(reader.on_device(batch), len(request.rows[part]), key=0)
         for batch, part in zip(reader.read_parts(request, parts), parts, strict=True)
     )
-    is_half = reader.task.precision != "float32" or any(
-        x.element_size() == 2 for x in networks.both.parameters()
-    )
+    has_half_weights = any(x.element_size() == 2 for x in networks.both.parameters())
+    is_half = has_half_weights or reader.task.precision != "float32"
     slack = 1.01 / rows if counts_rows and (is_half or rows > FEW_ROWS) else 1e-7
 
     def of_whole(key: int) -> dict[str, Tensor]:

@@ -147,7 +147,7 @@ _watchers: list[set[str]] = []
 
 @contextmanager
 def _watching_files() -> Iterator[set[Path]]:
-    """Afterwards the set has the data files that Python opened to read, or that a library left open."""
+    """Collects in a set the data files that Python opens to read, or that a library leaves open."""
     _install_audit_hook()
     process = psutil.Process()
     before, found = {file.path for file in process.open_files()}, set[Path]()
@@ -164,7 +164,7 @@ def _watching_files() -> Iterator[set[Path]]:
 
 @cache
 def _install_audit_hook() -> None:
-    """Python cannot remove such a hook, so one serves all watchers."""
+    """Hears of every file that is opened. Python cannot remove such a hook, so one serves all watchers."""
 
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
         if _watchers and event == "open" and not isinstance(arguments[0], int):

@@ -156,10 +156,8 @@ class ModuleLearner(BilevelLearner):
         """The parameters and buffers of v and θ as they are scored, but for the frozen ones, by name."""
 
         def state_of(module: nn.Module) -> dict[str, Tensor]:
-            named = [
-                *module.named_parameters(remove_duplicate=False),
-                *module.named_buffers(remove_duplicate=False),
-            ]
+            parameters = module.named_parameters(remove_duplicate=False)
+            named = [*parameters, *module.named_buffers(remove_duplicate=False)]
             return {name: x.detach().to("cpu", copy=True) for name, x in named if id(x) not in frozen}
 
         frozen = set(map(id, self.cache.networks.frozen()))
@@ -220,9 +218,8 @@ class ModuleLearner(BilevelLearner):
         for row in range(len(trained)):
             with self._holding(row, self.task.training_mode) as (v, theta):
                 v.requires_grad_(False).eval()
-                if (
-                    fitted := self._fit("retrain", v, theta, self.dataset("train"), self.pack.seed)
-                ) is not theta:
+                fitted = self._fit("retrain", v, theta, self.dataset("train"), self.pack.seed)
+                if fitted is not theta:
                     self._fitted[row] = fitted
                 trained[row] = torch.cat([x.detach().reshape(-1) for x in networks.theta.slots.read()])
                 for buffer, moved in zip(self.buffers, networks.moving.read(), strict=True):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bisweep.methods import Objective, Point
-from bisweep.tasks.call_trace import Needs
+from bisweep.tasks.call_trace import NamedPoint, Needs
 from bisweep.tasks.modules.batches import Feed, Request, requests
 from bisweep.tasks.modules.calls import key_of, seeded
 from bisweep.tasks.modules.chunks import Average
@@ -49,9 +49,8 @@ class ModuleObjective(Objective):
         self._kept: list[Chunk] = []
 
     def at(self, v: Tensor, theta: Tensor) -> Point:
-        point = self.step.replayed.get(self.loss, ModulePoint)(
-            self, v, theta, next(self.expected, None) or Needs()
-        )
+        make_point = self.step.replayed.get(self.loss, ModulePoint)
+        point = make_point(self, v, theta, next(self.expected, None) or Needs())
         return _HookedPoint(point, self, v, theta) if self.loss.networks.has_hooks else point
 
     def batch(self, rows: Tensor) -> Objective:
@@ -76,7 +75,7 @@ class ModuleObjective(Objective):
         return requests(self.loss.split, rows, self.passes.chunk_rows(self.rows), step.seed, step.number)
 
 
-class ModulePoint(Point):
+class ModulePoint(NamedPoint):
     """A point that keeps a small batch's graph for its products, and runs a large one again for each."""
 
     def __init__(self, objective: ModuleObjective, v: Tensor, theta: Tensor, needs: Needs) -> None:
@@ -87,31 +86,13 @@ class ModulePoint(Point):
         self._expected = list(needs.products)
         self._graphs: list[tuple[Group, Graph]] = []
 
-    @property
-    def value(self) -> Tensor:
-        return self._first_order("value").reshape(-1, 1)
-
-    @property
-    def grad_v(self) -> Tensor:
-        return self._first_order("grad_v")
-
-    @property
-    def grad_theta(self) -> Tensor:
-        return self._first_order("grad_theta")
-
-    def hvp(self, u: Tensor) -> Tensor:
-        return self._product("hvp", u)
-
-    def mixed(self, u: Tensor) -> Tensor:
-        return self._product("mixed", u)
-
     def _first_order(self, name: str) -> Tensor:
         if name not in self._known:
             if name != "value" and not getattr(self._needs, name):
                 self._needs = replace(self._needs, grad_v=True, grad_theta=True)
             keeps = self._objective.is_small and bool(self._expected)
             self._evaluate(self._needs if keeps else replace(self._needs, products=[]), keeps)
-        return self._known[name]
+        return self._known[name].reshape(-1, 1) if name == "value" else self._known[name]
 
     def _product(self, name: str, u: Tensor) -> Tensor:
         if self._products[0] is u and name in self._products[1]:

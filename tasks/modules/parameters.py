@@ -101,11 +101,8 @@ class FlatModule:
         values, pieces = self.parameters(flat), self.parameters(gradient)
         for name in self.hooked:
             parameter = self.trainable[name]
-            start, parameter.data, parameter.grad = (
-                parameter.data,
-                values[name].to(parameter, copy=True),
-                None,
-            )
+            start = parameter.data
+            parameter.data, parameter.grad = values[name].to(parameter, copy=True), None
             try:
                 with warnings.catch_warnings(), blaming(f"a gradient hook on {name!r}"):
                     warnings.filterwarnings("ignore", "Using backward.* with create_graph")
@@ -183,9 +180,7 @@ class Networks:
             if (copy.data_ptr(), torch_private.version(copy)) != stamp or _changed(own, copy)
         }
         for flat in (self.v, self.theta):
-            flat.rewritten = [
-                name for name, parameter in flat.trainable.items() if id(parameter) in rewritten
-            ]
+            flat.rewritten = [name for name, tensor in flat.trainable.items() if id(tensor) in rewritten]
 
     def moving_among(self, saved: list[Tensor]) -> list[Tensor]:
         """The moving buffers of a checkpoint. 0.2.0 also moved the statistics of layers kept in `eval()`."""
@@ -210,10 +205,8 @@ class Networks:
         """Writes what a forward pass did to the parameters into v and θ, unseen by autograd."""
         for flat, values in ((self.v, v), (self.theta, theta)):
             if flat.rewritten:
-                held, views = (
-                    dict(zip(flat.trainable, flat.slots.read(), strict=True)),
-                    flat.parameters(values.data),
-                )
+                held = dict(zip(flat.trainable, flat.slots.read(), strict=True))
+                views = flat.parameters(values.data)
                 for name in flat.rewritten:
                     views[name].copy_(held[name].detach())
 
@@ -227,10 +220,7 @@ class Networks:
         for layer in self.kept_in_eval:
             layer.training = False
         try:
-            with (
-                self.trainable.filled(parameters),
-                self.moving.filled([buffer.clone() for buffer in buffers]),
-            ):
+            with self.trainable.filled(parameters), self.moving.filled([x.clone() for x in buffers]):
                 yield
         finally:  # a task may hand out the same layers again, and their modes then say what it wants
             for layer, mode in zip(self._layers, modes, strict=True):
@@ -253,10 +243,8 @@ class Networks:
         frozen = Slots(self.modules, [x for x in self.frozen() if in_float64 and x.is_floating_point()])
         has_hooks, self.has_hooks, self._in_float64 = self.has_hooks, False, in_float64
         try:
-            with (
-                frozen.filled([x.double() for x in frozen.tensors]),
-                torch_private.without_backward_hooks(self.both),
-            ):
+            widened = frozen.filled([x.double() for x in frozen.tensors])
+            with widened, torch_private.without_backward_hooks(self.both):
                 yield
         finally:
             self.has_hooks, self._in_float64 = has_hooks, False

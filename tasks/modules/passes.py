@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -64,14 +64,11 @@ class Passes:
 
     def _measured(self, curved: bool) -> Activations:
         loss, at = self.loss, self._near_start()
-        return measure(
-            lambda batch, rows: _all_derivatives(
-                loss, Chunk(batch, rows, 0), at, 0, at[1] if curved else None
-            ),
-            loss.reader,
-            loss.split,
-            loss.networks,
-        )
+
+        def run(batch: object, rows: int) -> None:
+            _all_derivatives(loss, Chunk(batch, rows, 0), at, 0, at[1] if curved else None)
+
+        return measure(run, loss.reader, loss.split, loss.networks)
 
     def _near_start(self) -> list[Tensor]:
         """A pack of one, moved off the start, where a layer of zeros would give every row the same loss."""
@@ -83,10 +80,8 @@ class Passes:
     @cached_property
     def _normalises(self) -> bool:
         """Whether a BatchNorm layer uses the statistics of its batch."""
-        networks = self.loss.networks
-        with networks.holding(
-            networks.trainable.tensors, networks.moving.tensors, self.loss.task.training_mode
-        ):
+        networks, training = self.loss.networks, self.loss.task.training_mode
+        with networks.holding(networks.trainable.tensors, networks.moving.tensors, training):
             layers = (layer for layer in networks.both.modules() if isinstance(layer, BatchNorm))
             return any(layer.training or layer.running_mean is None for layer in layers)
 
@@ -103,13 +98,9 @@ class Passes:
 
         most = max(2, min(chunks.MANY_ROWS, self.activations.most_rows(chunks.SPARE_BYTES)))
         trials = {min(most, chunks.FEW_ROWS): 2, most: chunk_rows}
+        agree = partial(chunks.chunks_agree, evaluate, loss.reader, loss.networks)
         with loss.networks.without_dropout():
-            return all(
-                chunks.chunks_agree(
-                    evaluate, loss.reader, loss.networks, loss.reader.spread(loss.split, rows), size
-                )
-                for rows, size in trials.items()
-            )
+            return all(agree(loss.reader.spread(loss.split, rows), size) for rows, size in trials.items())
 
     def _vmap_wins(self, chunk: Chunk, at: Sequence[Tensor], curved: bool) -> bool:
         """Whether `vmap` is quicker than the loop and gives the same, so timing decides only rounding."""
@@ -125,9 +116,8 @@ class Passes:
 
         def timed(group: Group) -> tuple[float, list[Tensor]]:
             started = time.perf_counter()
-            found = [
-                x.cpu() for x in _all_derivatives(loss, chunk.afresh(), at, group, u if curved else None)
-            ]
+            derivatives = _all_derivatives(loss, chunk.afresh(), at, group, u if curved else None)
+            found = [x.cpu() for x in derivatives]
             return time.perf_counter() - started, found
 
         alone = [timed(config) for config in (0, size - 1, size // 2)]

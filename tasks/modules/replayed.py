@@ -77,7 +77,7 @@ class ReplayedModulePoint(ReplayedPoint):
         return average.result()
 
     def _pass(self, chunk: Chunk, names: tuple[str, ...], packs: list[Tensor]) -> Results | None:
-        """`packs` are v, θ, the moving buffers and any u, of the configurations that pass together."""
+        """Replays one chunk for one group of configurations. `packs` are v, θ, the buffers and any u."""
         loss, size = self._objective.loss, packs[0].shape[0]
         if is_padded := size not in COMPILED_SIZES and self._replays.how.compiled and packs[0].is_cpu:
             rows = torch.arange(next((n for n in COMPILED_SIZES if n > size), size)).clamp_(max=size - 1)

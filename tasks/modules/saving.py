@@ -81,9 +81,8 @@ class Form:
             return None if self.omits else rows.to(first.device)
 
         parts = enumerate(tensors_of(self.example))
-        return _with_tensors(
-            self.example, [by_place[at] if at in by_place else stand_in(x) for at, x in parts]
-        )
+        tensors = [by_place[at] if at in by_place else stand_in(x) for at, x in parts]
+        return _with_tensors(self.example, tensors)
 
 
 class Model(nn.Module):
@@ -174,10 +173,9 @@ def _find_form(task: Members, v: nn.Module, theta: nn.Module, example: Any, othe
             return False
 
     tensors, places = tensors_of(example), {}
-    is_flat = isinstance(example, Mapping) and len(tensors) == sum(
-        isinstance(x, Tensor) for x in example.values()
-    )
-    names = [key for key in example if isinstance(example[key], Tensor)] if is_flat else []
+    entries = example if isinstance(example, Mapping) else {}
+    keys = [key for key in entries if isinstance(entries[key], Tensor)]
+    names = keys if len(keys) == len(tensors) else []  # only a flat dictionary names all its tensors
     for place, tensor in enumerate(tensors):
         stripes = (torch.arange(tensor.numel()) % 2).reshape(tensor.shape).to(tensor.dtype)
         changes = (torch.zeros_like(tensor), torch.ones_like(tensor), stripes)

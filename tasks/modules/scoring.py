@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -52,17 +51,10 @@ def _restored(learner: ModuleLearner, lost: Tensor) -> ModuleLearner:
     return learner
 
 
-@dataclass
 class _Scoring:
-    learner: ModuleLearner
-    split: str
-
-    def __post_init__(self) -> None:
-        self.task, self.reader, self.facts = (
-            self.learner.task,
-            self.learner.cache.reader,
-            self.learner.cache.metrics,
-        )
+    def __init__(self, learner: ModuleLearner, split: str) -> None:
+        self.learner, self.split = learner, split
+        self.task, self.reader, self.facts = learner.task, learner.cache.reader, learner.cache.metrics
         self.label = self.task.label("metrics" if self.task.overrides("metrics") else "outer")
 
     def scores(self, chunk_rows: int, most_chunks: int | None) -> Scores:
@@ -174,14 +166,11 @@ class _Scoring:
             if self.facts.plain and not ranges[config]:
                 continue
             ends = (wanted[int(index)].rows for index in (values[config].argmin(), values[config].argmax()))
-            mixed = torch.stack(
-                [rows[: min(len(wanted[-1].rows), most // 2)] for rows in ends], dim=1
-            ).flatten()
+            count = min(len(wanted[-1].rows), most // 2)
+            mixed = Request(self.split, torch.stack([rows[:count] for rows in ends], dim=1).flatten(), key=0)
             few = self.reader.spread(self.split, min(most, chunks.FEW_ROWS))
             with self.learner.modules(config) as modules:
-                if not (
-                    self._agree(modules, few, 2) and self._agree(modules, Request(self.split, mixed, 0), most)
-                ):
+                if not (self._agree(modules, few, 2) and self._agree(modules, mixed, most)):
                     return False
             self.facts.plain |= {name} if ranges[config] else set()
         return True

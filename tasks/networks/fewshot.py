@@ -59,12 +59,11 @@ class FewShot(BuiltInNetwork):
         return v.append(nn.Flatten()), nn.ParameterDict({"heads": heads})
 
     def dataset(self, split: str, seed: int) -> Dataset:
-        """A row is an episode: its support in train, its queries in validation 1, and both in the rest."""
+        """Episodes as rows: the support in train, the queries in validation 1, and both in the rest."""
         count = {"val2": self.val2_episodes, "test": self.test_episodes}.get(split, self.episodes)
         drawings = slice(self.shots * (split == "val1"), self.shots + self.queries * (split != "train"))
-        images = omniglot.episodes(
-            omniglot.characters(split), count, self.ways, drawings, 0 if split == "test" else seed
-        )
+        characters = omniglot.characters(split)
+        images = omniglot.episodes(characters, count, self.ways, drawings, 0 if split == "test" else seed)
         return TensorDataset(images, torch.arange(count))
 
     def features(self, v: nn.Module, batch: list[Tensor]) -> list[Tensor]:

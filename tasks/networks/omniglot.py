@@ -39,7 +39,7 @@ def episodes(images: Tensor, count: int, ways: int, drawings: slice, seed: int) 
 
 
 def files() -> list[Path]:
-    """Test is put into one file too, since another machine should not be sent 13180."""
+    """The files that another machine needs. Test is cached too, or it would be sent as 13180 images."""
     for part in CHARACTERS:
         _part(part)
     return [cache_path(f"omniglot-{part}") for part in CHARACTERS]
@@ -73,7 +73,7 @@ def _shrunk(path: Path) -> np.ndarray:
 
 
 def _download(folder: Path) -> None:
-    """torchvision's own class insists on the zip file even when the images are there."""
+    """Downloads one part. torchvision's own class insists on the zip file even when the images are there."""
     from torchvision.datasets import Omniglot
 
     mirror, md5 = f"{Omniglot.download_url_prefix}/", Omniglot.zips_md5[folder.name]

@@ -82,7 +82,7 @@ class Reweighting(BuiltInNetwork):
         return v, ByteTransformer(self.width, self.context)
 
     def dataset(self, split: str, seed: int) -> Dataset:
-        """A row is a window of tokens. Every source has as many, so v₀ is the uniform mixture."""
+        """Windows of tokens as rows. Every source has as many, so v₀ is the uniform mixture."""
         start = start_tokens(self.model)
         if (length := self.context + 1 - len(start)) < 1:
             raise UsageError(f"task.context must be at least {len(start)}, the tokens that start a text")
@@ -102,12 +102,10 @@ class Reweighting(BuiltInNetwork):
             tokens = self._tokens(sources[0] if source == texts.CORRUPTED else source, is_target=False)
             if source == texts.CORRUPTED:
                 tokens = tokens[torch.randperm(len(tokens))]
-            drawn.append(
-                tokens.unfold(0, length, 1)[torch.randint(len(tokens) - self.context, [self.windows])]
-            )
-        return TensorDataset(
-            started(torch.cat(drawn)), torch.arange(len(sources)).repeat_interleave(self.windows)
-        )
+            firsts = torch.randint(len(tokens) - self.context, [self.windows])
+            drawn.append(tokens.unfold(0, length, 1)[firsts])
+        source_of_row = torch.arange(len(sources)).repeat_interleave(self.windows)
+        return TensorDataset(started(torch.cat(drawn)), source_of_row)
 
     def inner(self, v: nn.ParameterDict, theta: nn.Module, batch: list[Tensor]) -> Tensor:
         weights = len(v["logits"]) * v["logits"].softmax(0)
@@ -130,9 +128,8 @@ class Reweighting(BuiltInNetwork):
         if learner.is_retrained:
             return super().validate(learner)
         names, weights = texts.short_names(self.sources.split(",")), learner.state.v.softmax(1).T
-        return super().validate(learner) | {
-            f"weight_{name}": weight for name, weight in zip(names, weights, strict=True)
-        }
+        shares = {f"weight_{name}": weight for name, weight in zip(names, weights, strict=True)}
+        return super().validate(learner) | shares
 
     def retraining(self) -> list[Retraining]:
         passes = max(100 * 24 / (self.windows * len(self.sources.split(","))), 0.25)
@@ -183,22 +180,15 @@ class _Pretrained(ModuleLearner):
 
 @lru_cache(maxsize=1)
 def _pretrained(cache: ModuleCache) -> Tensor:
-    task, rows = (
-        cast(Reweighting, cache.task),
-        [tensor.cpu() for tensor in cache.reader.dataset("train").tensors],
-    )
+    task = cast(Reweighting, cache.task)
+    rows = [tensor.cpu() for tensor in cache.reader.dataset("train").tensors]
 
     def pretrain() -> Tensor:
         recipe = Retraining("adam", 0.02, task.pretraining * 24 / len(rows[0]), batch_size=24)
-        return (
-            ModuleLearner(task, Pack([recipe], cache.seed, cache.device))
-            .retrained(recipe)
-            .state.theta[0]
-            .cpu()
-        )
+        learner = ModuleLearner(task, Pack([recipe], cache.seed, cache.device))
+        return learner.retrained(recipe).state.theta[0].cpu()
 
-    name = (
-        f"reweighting-start-{checksum(*rows)}-{task.width}-{task.pretraining}-{task.precision}-{cache.seed}"
-    )
+    settings = f"{task.width}-{task.pretraining}-{task.precision}"
+    name = f"reweighting-start-{checksum(*rows)}-{settings}-{cache.seed}"
     # A subclass may have changed what the name does not hold.
     return cached(name, pretrain) if is_built_in(type(task)) else pretrain()

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from bisweep.tasks.quadratic.objective import AllSquares
 
 #: The smallest eigenvalue of f's curvature, and of g's in v. The largest is 1.
-_FLATTEST = 0.1
+FLATTEST = 0.1
 
 
 def random_rows(
@@ -22,17 +22,13 @@ def random_rows(
     hessian = _with_spectrum(theta_size, flattest, generator)
     mixed = coupling * _orthonormal(theta_size, v_size, generator)
     # The first term keeps the whole matrix positive definite, so that Φ is strongly convex.
-    in_v = mixed.T @ torch.linalg.solve(hessian, mixed) + _with_spectrum(v_size, _FLATTEST, generator)
+    in_v = mixed.T @ torch.linalg.solve(hessian, mixed) + _with_spectrum(v_size, FLATTEST, generator)
     moments = torch.cat([torch.cat([in_v, mixed.T], dim=1), torch.cat([mixed, hessian], dim=1)])
     white = _orthonormal(rows, v_size + theta_size, generator) * rows**0.5
     p = white @ torch.linalg.cholesky(moments).T
     # f and g each have a centre of their own. Were they close, v could do well by ignoring θ*(v).
     centre, noise = (torch.randn(size, 1, generator=generator, dtype=torch.float64) for size in p.shape[::-1])
     return torch.cat([p, p @ centre + noise], dim=1)
-
-
-def outer_rows(rows: int, v_size: int, theta_size: int, coupling: float, generator: Generator) -> Tensor:
-    return random_rows(rows, v_size, theta_size, _FLATTEST, coupling, generator)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from bisweep.methods import Problem, Settings, Sizes, UsageError, dot, footprint
 from bisweep.methods.core.randomness import generator_for
 from bisweep.tasks.base import TASKS, Pack, Scores, Task
 from bisweep.tasks.display import COMMON_SCORES, Display, Score
-from bisweep.tasks.quadratic.data import Answer, outer_rows, random_rows
+from bisweep.tasks.quadratic.data import FLATTEST, Answer, random_rows
 from bisweep.tasks.quadratic.defaults import METHOD_DEFAULTS, SHARED_DEFAULTS
 from bisweep.tasks.quadratic.objective import AllSquares
 from bisweep.tasks.toys.task import ToyLearner
@@ -88,20 +88,16 @@ class RandomQuadratics(Task):
         sizes = Sizes(self.inner_rows, self.outer_rows, self.v_size, self.theta_size)
         held = footprint_of(method, sizes)
         width = self.v_size + self.theta_size
-        return 8 * (
-            4 * (self.inner_rows + self.outer_rows) * width
-            + rows * (held.numbers + (30 + 2 * held.points) * width)
-        )
+        tables = 4 * (self.inner_rows + self.outer_rows) * width
+        return 8 * (tables + rows * (held.numbers + (30 + 2 * held.points) * width))
 
 
 @lru_cache(maxsize=2)
 def _built(task: RandomQuadratics, device: torch.device) -> tuple[Problem, Answer]:
-    sizes = (task.v_size, task.theta_size)
-    tables = (
-        outer_rows(task.outer_rows, *sizes, task.coupling, generator_for("quadratic f")),
-        random_rows(
-            task.inner_rows, *sizes, 1 / task.condition_number, task.coupling, generator_for("quadratic g")
-        ),
-    )
-    f, g = (AllSquares(table.to(device), task.v_size) for table in tables)
+    def squares(name: str, rows: int, flattest: float) -> AllSquares:
+        generator = generator_for(f"quadratic {name}")
+        table = random_rows(rows, task.v_size, task.theta_size, flattest, task.coupling, generator)
+        return AllSquares(table.to(device), task.v_size)
+
+    f, g = squares("f", task.outer_rows, FLATTEST), squares("g", task.inner_rows, 1 / task.condition_number)
     return Problem(f, g), Answer.of(f, g)

@@ -95,9 +95,8 @@ class _LossPoint(Point):
         return -self._log_probabilities.gather(2, self._labels).mean(dim=1)
 
     def _loss_gradient(self) -> Tensor:
-        residual = self._probabilities.scatter(
-            2, self._labels, self._probabilities.gather(2, self._labels) - 1
-        )
+        p, labels = self._probabilities, self._labels
+        residual = p.scatter(2, labels, p.gather(2, labels) - 1)
         return self._data.transposed.times(residual.div_(len(self._data)))
 
     def _loss_hvp(self, u: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from bisweep.tasks.cache import cached, data_folder
 from bisweep.tasks.hypergradient import ConvexTask
 from bisweep.tasks.regularization import data as newsgroups
 from bisweep.tasks.regularization.controls import LogisticRegression, NoRegularization, pretrain
-from bisweep.tasks.regularization.data import CLASSES, Columns
+from bisweep.tasks.regularization.data import CLASSES, FEATURES, HALF_ROWS, MERGED_FEATURES, Columns
 from bisweep.tasks.regularization.defaults import METHOD_DEFAULTS, SHARED_DEFAULTS
 from bisweep.tasks.regularization.objective import Ridge, regularization_problem
 from bisweep.tasks.regularization.sparse import SparseRows
@@ -61,9 +61,8 @@ class NewsgroupsLearner(BilevelLearner):
 
     def learned(self, row: int) -> dict[str, Any]:
         """v and θ over all the features, whether or not training merged them."""
-        v, theta = (
-            self.data.columns.spread(x[row : row + 1])[0].cpu() for x in (self.state.v, self.state.theta)
-        )
+        spread = self.data.columns.spread
+        v, theta = (spread(x[row : row + 1])[0].cpu() for x in (self.state.v, self.state.theta))
         return {"v": v[:, 0], "theta": theta}
 
 
@@ -154,10 +153,8 @@ class Newsgroups(ConvexTask):
         return 1 if device_type == "cpu" else 8
 
     def memory(self, method: Settings, rows: int) -> int:
-        columns = newsgroups.MERGED_FEATURES if self._merges(method) else newsgroups.FEATURES
-        held = footprint_of(
-            method, Sizes(newsgroups.HALF_ROWS, newsgroups.HALF_ROWS, columns, columns * CLASSES)
-        )
+        columns = MERGED_FEATURES if self._merges(method) else FEATURES
+        held = footprint_of(method, Sizes(HALF_ROWS, HALF_ROWS, columns, columns * CLASSES))
         # A checkpoint copies the method's tables.
         entries = (30 + 3 * held.points) * columns * CLASSES + 2 * held.numbers
         return 100 * 2**20 + rows * entries * 4

@@ -96,10 +96,8 @@ class Coreset(Toy, ConvexTask):
         return [0.0] * len(_CORNERS), _STARTS[self.start]
 
     def problem(self, like: Tensor) -> Problem:
-        outer = LeastSquares(
-            [(2, [0, 0, 0, 0, 1, 0], _TARGET[0]), (2, [0, 0, 0, 0, 0, 1], _TARGET[1])], 4, like
-        )
-        return Problem(outer, DistanceToMixture(like.new_tensor(_CORNERS)))
+        f = LeastSquares([(2, [0, 0, 0, 0, 1, 0], _TARGET[0]), (2, [0, 0, 0, 0, 0, 1], _TARGET[1])], 4, like)
+        return Problem(f, DistanceToMixture(like.new_tensor(_CORNERS)))
 
     def distance(self, v: Tensor, theta: Tensor) -> Tensor:
         return (theta - theta.new_tensor(_OPTIMUM)).norm(dim=1)
@@ -117,12 +115,8 @@ class Coreset(Toy, ConvexTask):
 
     def details(self, learner: ToyLearner, row: int) -> dict[str, Any]:
         # In order round the boundary. (−2, 2) is a column of X that lies inside it.
-        return {
-            "hull": [_CORNERS[index] for index in (0, 1, 3)],
-            "points": _CORNERS,
-            "target": _TARGET,
-            "optimum": _OPTIMUM,
-        }
+        hull = [_CORNERS[index] for index in (0, 1, 3)]
+        return {"hull": hull, "points": _CORNERS, "target": _TARGET, "optimum": _OPTIMUM}
 
 
 @TASKS.register("toy-minimax")

@@ -53,7 +53,7 @@ class Reads:
 
 
 class Guard:
-    """Every attribute, global, closure and container that the code could have reached by a name in it."""
+    """Watches every attribute, global, closure and container that the code could reach by a name in it."""
 
     def __init__(self, reads: Reads) -> None:
         if reads.leaves_torch:
@@ -92,9 +92,8 @@ class Guard:
 
     def _parts(self, value: Any) -> list[Any]:
         """Watch what this object holds, and return it."""
-        if isinstance(value, _CHANGING) or (
-            isinstance(value, ModuleType) and value.__name__ in _CHANGING_MODULES
-        ):
+        is_changing_module = isinstance(value, ModuleType) and value.__name__ in _CHANGING_MODULES
+        if is_changing_module or isinstance(value, _CHANGING):
             label = getattr(value, "__name__", type(value).__name__)
             raise Untraceable(f"it uses `{label}`, which gives something else at each call")
         if isinstance(value, ModuleType) and _is_trusted(vars(value)):

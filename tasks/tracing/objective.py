@@ -9,14 +9,14 @@ from torch import Tensor
 
 from bisweep.methods import Objective, Point
 from bisweep.methods.core.scattered import Scattered, is_scattered
-from bisweep.tasks.call_trace import Needs
+from bisweep.tasks.call_trace import NamedPoint, Needs
 from bisweep.tasks.tracing.recording import Results
 from bisweep.tasks.tracing.replays import Replays
 
 FIRST_ORDER, PRODUCTS = ("value", "grad_v", "grad_theta"), ("hvp", "mixed")
 
 
-class ReplayedPoint(Point):
+class ReplayedPoint(NamedPoint):
     """One replay gives all that `needs` expects of the first order, and one the products with each u.
 
     Nothing passes between replays, so each has a forward pass of its own.
@@ -38,24 +38,6 @@ class ReplayedPoint(Point):
     @abstractmethod
     def plain(self) -> Point:
         """The same point, with no replay."""
-
-    @property
-    def value(self) -> Tensor:
-        return self._first_order("value")
-
-    @property
-    def grad_v(self) -> Tensor:
-        return self._first_order("grad_v")
-
-    @property
-    def grad_theta(self) -> Tensor:
-        return self._first_order("grad_theta")
-
-    def hvp(self, u: Tensor) -> Tensor:
-        return self._product("hvp", u)
-
-    def mixed(self, u: Tensor) -> Tensor:
-        return self._product("mixed", u)
 
     def _first_order(self, name: str) -> Tensor:
         if name not in self._known:
@@ -94,7 +76,7 @@ class Source:
         return reduce(lambda objective, rows: objective.batch(rows), draws, self.whole)
 
     def oracle(self, names: tuple[str, ...], v: Tensor, theta: Tensor, *rest: Tensor) -> Results:
-        """`rest` is u, if products are named, and then the draws."""
+        """Compute these quantities plainly. `rest` is u, if products are named, and then the draws."""
         u, draws = (rest[0], rest[1:]) if names[0] in PRODUCTS else (None, rest)
         point, results = self.batch(draws).at(v, theta), Results()
         for name in names:

@@ -87,7 +87,7 @@ def remove_unused(graph: fx.Graph) -> None:
 
 
 class _UncheckedOneHot(TorchFunctionMode):
-    """torch's `one_hot` reads the labels' values to check their range, which `scatter` does by itself."""
+    """Makes `one_hot` a `scatter`, which checks the labels' range without reading their values."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is nn.functional.one_hot and args:
@@ -98,7 +98,7 @@ class _UncheckedOneHot(TorchFunctionMode):
 
 
 class _Recorder(torch_private.DispatchMode):
-    """It notes a refusal and goes on, since an error would pass through a user's code and its handlers."""
+    """Adds each operator to a graph. It only notes a refusal, since a user's code could catch an error."""
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         super().__init__()

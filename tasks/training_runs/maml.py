@@ -63,9 +63,8 @@ class Waves:
             return AutogradObjective(error, points.shape[1])
 
         # g is a sum over the waves, so that each network's step does not shrink with their number.
-        return Problem(
-            objective(self.query, 1), objective(self.support, waves), start=lambda v: v.repeat(1, waves)
-        )
+        f, g = objective(self.query, 1), objective(self.support, waves)
+        return Problem(f, g, start=lambda v: v.repeat(1, waves))
 
 
 class MamlLearner(BilevelLearner):
@@ -127,11 +126,8 @@ class Maml(Task):
         x = torch.linspace(-5, 5, 60, device=learner.pack.device)[:, None]
         networks = {"before": learner.state.v[row], "after": _adapted(learner, wave.problem())[row]}
         curves = {"the wave": wave.height(x)} | {name: NETWORK(theta, x) for name, theta in networks.items()}
-        return {
-            "wave": {
-                name: [x.flatten().tolist(), y.nan_to_num().flatten().tolist()] for name, y in curves.items()
-            }
-        }
+        xs = x.flatten().tolist()
+        return {"wave": {name: [xs, y.nan_to_num().flatten().tolist()] for name, y in curves.items()}}
 
     def gains_from_gpu(self) -> bool:
         return False

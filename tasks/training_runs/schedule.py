@@ -115,9 +115,8 @@ def _digits(split: str, seed: int, device: torch.device) -> tuple[Tensor, Tensor
     from sklearn.datasets import load_digits  # slow to import
 
     pixels, labels = map(torch.tensor, load_digits(return_X_y=True))
-    dealt, test = torch.randperm(len(labels), generator=generator_for("schedule test")).tensor_split(
-        [sum(ROWS.values())]
-    )
+    order = torch.randperm(len(labels), generator=generator_for("schedule test"))
+    dealt, test = order.tensor_split([sum(ROWS.values())])
     dealt = dealt[torch.randperm(len(dealt), generator=generator_for("schedule splits", seed))]
     rows = dict(zip(ROWS, dealt.split([*ROWS.values()]), strict=True), test=test)[split]
     return (pixels[rows] / 8 - 0.6).float().to(device), labels[rows].to(device)
