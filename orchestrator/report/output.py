@@ -50,11 +50,8 @@ def _read_record(folder: Path) -> Written:
         if record["format"] > FORMAT:
             raise ValueError("it is from a newer bisweep")
         inside = folder.resolve()
-        return {
-            (name, checksum)
-            for name, checksum in record["files"]
-            if inside in (inside / name).resolve().parents
-        }
+        listed = record["files"]
+        return {(name, checksum) for name, checksum in listed if inside in (inside / name).resolve().parents}
     except (ValueError, KeyError, TypeError) as error:
         raise UsageError(f"cannot read {path} ({error}); move {folder} away, and try again") from None
 

@@ -29,9 +29,8 @@ def listings(task: TaskComparison, folder: Path, home: Path) -> Iterator[Listing
     """Yield commands to be run in `home`. Their files will lie in `folder`, which is that or within it."""
     for number, sweep in enumerate(task.sweeps, start=1):
         if given := _as_given(sweep, home):
-            yield Listing(
-                "The command that was given, without the places for its results.", shlex.join(given)
-            )
+            about = "The command that was given, without the places for its results."
+            yield Listing(about, shlex.join(given))
         spec = sweep.spec
         if spec.search != "tune" and not spec.sampler and not spec.pruner:  # else a user's program chose
             path = "space.toml" if number == 1 else f"space-{number}.toml"
@@ -53,9 +52,8 @@ def _command(sweep: Results, space: Path, home: Path, whole: bool = False) -> st
     if whole:
         words += ["--search", spec.search, "--prune" if spec.prune else "--no-prune"]
         words += ["--trials", str(spec.trials)] if spec.trials else []
-        words += (
-            ["--searches", str(spec.looks[0].searches)] if len(spec.looks) == 1 and spec.is_repeated else []
-        )
+        if len(spec.looks) == 1 and spec.is_repeated:
+            words += ["--searches", str(spec.looks[0].searches)]
         words += [f"--by={spec.by}"] if spec.by else []
     words += ["--score", "retrained" if spec.criterion.retrained else "own"]
     words += [] if spec.controls else ["--no-controls"]

@@ -46,17 +46,15 @@ def _chapter(task: TaskComparison, prefix: str, folder: Path, home: Path) -> Cha
     }
     warnings = dict.fromkeys(warning for sweep in task.sweeps for warning in sweep.warnings())
     where = "the folder of this page" if home == folder else "the folder that holds report/"
-    ranked: list[ReportItem] = [
-        *ranking_figures.ranking(task),
-        *rankings.ranking(task),
-        *scores.results(task),
-    ]
+    ranked: list[ReportItem] = [*ranking_figures.ranking(task), *rankings.ranking(task)]
+    results = [*scores.results(task), *scores.declared(task)]
     doubts = [*scores.earlier_winners(task), *search.stopped(task)]
     followed = [*curves.overview(task), *declared(COMMON_VIEWS), *curves.logged(task)]
     cheaper: list[ReportItem] = [*search_figures.tuning_budget(task), *search_figures.ranks(task, by_budget)]
     effects = [*search_figures.importance(task, mattered), *search_figures.sensitivity(task)]
+    effect_tables = [*search.importance(mattered), *search.sensitivity(task)]
     sections = [
-        Section("Results", [*ranked, *scores.declared(task), *doubts], warnings=[*warnings]),
+        Section("Results", [*ranked, *results, *doubts], warnings=[*warnings]),
         Section("Curves", followed, caption("about_curves", task)),
         Section("Time and memory", [*scores.time_and_memory(task)]),
         Section("Differences", [*differences.differences(task)]),
@@ -65,9 +63,7 @@ def _chapter(task: TaskComparison, prefix: str, folder: Path, home: Path) -> Cha
         Section("The task's own views", declared(task.display.views)),
         Section("The search", [*search.settings(task), *scores.recommended(task), search.trials(task)]),
         Section("With less to spend", [*cheaper, *(search.ranks(task, ranks) for ranks in by_budget)]),
-        Section(
-            "Which settings mattered", [*effects, *search.importance(mattered), *search.sensitivity(task)]
-        ),
+        Section("Which settings mattered", [*effects, *effect_tables]),
         Section("Reproduce", [*listings(task, folder / prefix, home)], f"Run these in {where}."),
     ]
     return Chapter(task.name, _tidied(sections, task.unfinished), prefix, task)

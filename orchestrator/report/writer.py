@@ -62,18 +62,10 @@ def write_report(
     warnings = [comparison.unfinished] if comparison.unfinished else []
     warnings += [f"{path.name} has no runs yet, and is not in this report." for path in waiting]
     name = sweeps[0].spec.name if paths == folders[:1] else ", ".join(folder.name for folder in folders)
-    judged, contents = (
-        verdict(comparison),
-        chapters(comparison, target, folders[0] if target == own else target),
-    )
-    render = partial(
-        page,
-        name=name,
-        banner=" ".join(warnings),
-        verdict=judged.text,
-        comparison=comparison,
-        chapters=contents,
-    )
+    judged = verdict(comparison)
+    contents = chapters(comparison, target, folders[0] if target == own else target)
+    top = {"name": name, "banner": " ".join(warnings), "verdict": judged.text}
+    render = partial(page, **top, comparison=comparison, chapters=contents)
     files = {"index.html": render(linked=True).encode(), "verdict.txt": f"{judged.text}\n".encode()}
     for chapter in contents:
         files |= chapter.files()

@@ -152,7 +152,7 @@ def _empty_database() -> bytes:
 
 
 def _migrate_from_nothing() -> bytes:
-    """Made apart, since MLflow cannot open a database whose creation was cut short."""
+    """A new store's bytes. It is made apart, since MLflow cannot open one whose creation was cut short."""
     from mlflow import MlflowClient
 
     with environment(NO_POOL), TemporaryDirectory(ignore_cleanup_errors=True) as folder:

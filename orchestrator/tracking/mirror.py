@@ -56,9 +56,8 @@ class Mirror:
         self._copies: dict[str, _Copy] = {}
         for tracked in sorted(store.runs(self._client, self._experiment), key=_revision, reverse=True):
             tags, info = tracked.data.tags, tracked.info
-            copy = _Copy(
-                info.run_id, info.start_time, info.status, _revision(tracked), tags.get("bisweep.model")
-            )
+            model = tags.get("bisweep.model")
+            copy = _Copy(info.run_id, info.start_time, info.status, _revision(tracked), model)
             if self._copies.setdefault(tags["bisweep.key"], copy) is not copy:
                 self._client.delete_run(info.run_id)  # from a request that timed out, yet arrived
 

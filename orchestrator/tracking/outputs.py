@@ -78,12 +78,10 @@ class Outputs:
     def _register(self, run: Run, model: LoggedModel) -> ModelVersion:
         """Add a version to the winner's registered model, which has one for each seed."""
         spec = self.store.spec
-        # What differs comes first, since the UI cuts long names short. An older sweep keeps to its names.
-        label = (
-            f"{run.group} {spec.id[:8]} {spec.name[:100]}"
-            if spec.protocol > 1
-            else f"{spec.experiment} {run.group}"
-        )
+        if spec.protocol > 1:  # what differs comes first, since the UI cuts long names short
+            label = f"{run.group} {spec.id[:8]} {spec.name[:100]}"
+        else:  # an older sweep keeps to its names
+            label = f"{spec.experiment} {run.group}"
         name = re.sub(r"[^\w.=-]+", "-", label).strip("-")[-250:]  # it must be usable in a models:/ URI
         try:
             self.client.create_registered_model(name)

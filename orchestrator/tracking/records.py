@@ -51,11 +51,8 @@ def record_of(run: Run, spec: SweepSpec, points: list[TimedPoint], number: int, 
     task = {f"task.{name}": value for name, value in spec.task_settings.items()}
     parameters = {**run.settings, **task, "method": run.method, "seed": run.seed}
     for name, value in run.settings.items():
-        if (
-            (logarithm := logarithm_name(name, spec.groups.get(run.group)))
-            and isinstance(value, int | float)
-            and value > 0
-        ):
+        logarithm = logarithm_name(name, spec.groups.get(run.group))
+        if logarithm and isinstance(value, int | float) and value > 0:
             parameters[logarithm] = round(math.log10(value), 3)
     return Record(
         _name(run, spec)[:LONGEST_NAME],
@@ -78,9 +75,8 @@ def logarithm_name(setting: str, group: Group | None) -> str | None:
     if setting.endswith("_lr"):
         return f"Log10_{setting}"  # sorts first, and MLflow's Compare page draws the first three
     axis = group and group.axes.get(setting)
-    return (
-        f"log10_{setting}" if isinstance(axis, Range) and axis.log and isinstance(axis.low, float) else None
-    )
+    is_logarithmic = isinstance(axis, Range) and axis.log and isinstance(axis.low, float)
+    return f"log10_{setting}" if is_logarithmic else None
 
 
 def _name(run: Run, spec: SweepSpec) -> str:
@@ -110,9 +106,8 @@ def _tags(run: Run, spec: SweepSpec, status: str, number: int) -> dict[str, str]
         **run.provenance,
     }
     # From these, a damaged ledger is rebuilt.
-    whole = json.dumps(
-        run.to_json() | {"details": {}, "optuna_attrs": {}, "error": run.error[-500:]}, separators=(",", ":")
-    )
+    shortened = run.to_json() | {"details": {}, "optuna_attrs": {}, "error": run.error[-500:]}
+    whole = json.dumps(shortened, separators=(",", ":"))
     if len(whole) <= LONGEST_VALUE:
         tags |= {"run": whole, "number": str(number)}
     return {f"bisweep.{name}": value for name, value in tags.items()}

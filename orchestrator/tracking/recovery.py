@@ -38,24 +38,18 @@ def repair(store: Store) -> list[str]:
         if database.copy_migrated(store.file, store.file):
             note(f"{TRACKING_DATABASE} was made by an older MLflow, and is migrated to this one")
         else:
-            warnings.append(
-                f"{TRACKING_DATABASE} is from a newer MLflow{set_aside(store.file, 'newer')}. {_COPIED_AGAIN}"
-            )
+            aside = set_aside(store.file, "newer")
+            warnings.append(f"{TRACKING_DATABASE} is from a newer MLflow{aside}. {_COPIED_AGAIN}")
     # A sweep that was killed in its first moments has neither file yet.
     if tracking and ((aside := set_aside(store.file)) or was_complete):
-        warnings.append(
-            f"{TRACKING_DATABASE} could not be read ({tracking}){aside}."
-            + ("" if record else f" {_COPIED_AGAIN}")
-        )
+        fate = "" if record else f" {_COPIED_AGAIN}"
+        warnings.append(f"{TRACKING_DATABASE} could not be read ({tracking}){aside}.{fate}")
     if record:
         aside = set_aside(folder / FILE)
         rebuilt, lost = (0, 0) if tracking else _rebuild_ledger(store)
         if aside or was_complete or rebuilt or lost:
-            fate = (
-                f"{rebuilt} runs were rebuilt from MLflow, and any others are"
-                if rebuilt
-                else "Its runs are lost, and are"
-            )
+            saved = f"{rebuilt} runs were rebuilt from MLflow, and any others are"
+            fate = saved if rebuilt else "Its runs are lost, and are"
             warnings.append(f"{FILE} could not be read ({record}){aside}. {fate} made again.")
     return warnings
 
@@ -89,12 +83,10 @@ def _read_back(client: "MlflowClient", copy: "TrackedRun") -> tuple[Run, list[Ti
     for name in run.metrics:
         if RETRAINED not in name or not run.steps:  # a method's curve is of its own θ
             for metric in client.get_metric_history(run_id, metric_name(name)):
-                points.setdefault(metric.step, (metric.step, metric.timestamp, {}))[2][name] = finite(
-                    metric.value
-                )
+                _, _, figures = points.setdefault(metric.step, (metric.step, metric.timestamp, {}))
+                figures[name] = finite(metric.value)
     if run.sees_test and any(file.path == "details.json" for file in client.list_artifacts(run_id)):
         with TemporaryDirectory() as folder:
-            run.details = json.loads(
-                Path(client.download_artifacts(run_id, "details.json", folder)).read_bytes()
-            )
+            path = Path(client.download_artifacts(run_id, "details.json", folder))
+            run.details = json.loads(path.read_bytes())
     return run, list(points.values())

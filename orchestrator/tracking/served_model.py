@@ -24,7 +24,7 @@ class Served:
     @torch.no_grad()
     def predict(self, data: Any, params: dict[str, Any] | None = None) -> np.ndarray:
         given = [data[name] for name in self._names] if isinstance(data, dict) and self._names else [data]
-        tensors = [torch.tensor(np.asarray(each), device=self._device) for each in given]
+        tensors = [torch.tensor(np.asarray(array), device=self._device) for array in given]
         if self._names and not self._is_graph:
             outputs = self._module(dict(zip(self._names, tensors, strict=True)))
         else:

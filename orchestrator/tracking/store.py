@@ -75,11 +75,8 @@ def is_outage(error: Exception) -> bool:
     from sqlalchemy.exc import OperationalError
 
     if isinstance(error, MlflowException):  # one that failed to connect has the status 500
-        return error.get_http_status_code() not in (
-            HTTPStatus.BAD_REQUEST,
-            HTTPStatus.UNAUTHORIZED,
-            HTTPStatus.FORBIDDEN,
-        )
+        refusals = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+        return error.get_http_status_code() not in refusals
     return isinstance(error, OSError | OperationalError)
 
 

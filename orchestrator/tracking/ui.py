@@ -30,9 +30,8 @@ def readable(store: Store) -> Store:
     if database.is_of_another_mlflow(store.uri):
         store = _migrated_copy(store)
     # The UI would fetch them, with this user's credentials.
-    elsewhere = (
-        place for place in database.artifact_places(store.file) if not place.startswith(f"{store.artifacts}/")
-    )
+    places = database.artifact_places(store.file)
+    elsewhere = (place for place in places if not place.startswith(f"{store.artifacts}/"))
     if not all(map(_ON_THIS_MACHINE.match, elsewhere)):
         raise UsageError(f"{store.file} keeps artifacts on another machine; move it away to have it rebuilt")
     return store
@@ -63,10 +62,8 @@ def serve(
     page = Path(app.static_folder or "", "index.html").read_text(encoding="utf-8")
     app.view_functions["serve"] = lambda: page.replace("</head>", f"<script>{script}{call}</script></head>")
     warnings.simplefilter("ignore")  # those of MLflow's own dependencies
-    for name in (
-        "werkzeug",
-        "mlflow.server.handlers",
-    ):  # they log each request, and refusals that the UI expects
+    # These log each request, and refusals that the UI expects.
+    for name in ("werkzeug", "mlflow.server.handlers"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     server = make_server(HOST, _free_port(port), app, threaded=True)
     announce(f"Serving http://{HOST}:{server.port}/#/experiments/{experiment}/runs (Ctrl-C stops it)")

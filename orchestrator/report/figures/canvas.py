@@ -23,6 +23,7 @@ from bisweep.orchestrator.report.markup import plotted
 COLUMN, PAGE = 3.25, 6.75
 _LONGEST_LABEL = 48
 _HEADING_WIDTH = 18
+_MOST_COLUMNS = 4
 
 
 def style() -> AbstractContextManager[None]:
@@ -45,10 +46,8 @@ def folded(text: str, width: int = _HEADING_WIDTH) -> str:
 class Canvas:
     """A grid of panels, with one legend below them."""
 
-    def __init__(
-        self, panels: int = 1, columns: int = 4, height: float = 2.0, width: float = 0.0, **sharing: Any
-    ) -> None:
-        rows = math.ceil(panels / columns)
+    def __init__(self, panels: int = 1, height: float = 2.0, width: float = 0.0, **sharing: Any) -> None:
+        rows = math.ceil(panels / _MOST_COLUMNS)
         self.columns = math.ceil(panels / rows)
         self.width = width or (COLUMN if self.columns == 1 else min(PAGE, 2.5 * self.columns))
         self.figure = Figure(figsize=(self.width, height * rows), layout="compressed")
@@ -89,6 +88,5 @@ class Canvas:
         # Set afterwards: some matplotlibs drop a label that starts with an underscore.
         for text, name in zip(legend.get_texts(), self._legend, strict=True):
             text.set_text(name)
-        self.figure.set_figheight(
-            self.figure.get_figheight() + 0.1 + 0.135 * math.ceil(len(blanks) / columns)
-        )
+        lines = math.ceil(len(blanks) / columns)
+        self.figure.set_figheight(self.figure.get_figheight() + 0.1 + 0.135 * lines)

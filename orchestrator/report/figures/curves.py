@@ -42,10 +42,8 @@ def plot_of(
 
 def field(task: TaskComparison, key: str, levels: Sequence[Series] = (), log_x: bool = False) -> Plot:
     """Plot every winner's curve of one score. It has no axes if none of them records that."""
-    style, able = (
-        styles(task.winners) | styles(task.featured),
-        (own for own in task.in_order if own.records(key)),
-    )
+    style = styles(task.winners) | styles(task.featured)
+    able = (winner for winner in task.in_order if winner.records(key))
     series = [curve(winner, key, style[winner.name], minor=winner not in task.featured) for winner in able]
     absent = [f"{winner.title}: no result" for winner in task.featured if series and not winner.chosen]
     series += [Series("", note, FROZEN | POINTS, {"steps": []}, []) for note in absent]
@@ -74,9 +72,8 @@ def frozen_v(task: TaskComparison) -> Iterator[Chart]:
     for winner in task.featured:
         if (frozen := task.frozen.get(winner.name)) and frozen.records(key) and winner.records(key):
             twin = replace(curve(frozen, key, FROZEN), label="the same settings, v frozen")
-            panels.append(
-                (plot_of(task, key, [curve(winner, key, style[winner.name]), twin], winner.label), "steps")
-            )
+            plot = plot_of(task, key, [curve(winner, key, style[winner.name]), twin], winner.label)
+            panels.append((plot, "steps"))
     if panels:
         yield chart(caption("frozen_curves"), task.unfinished, {"frozen_v": panels})
 
@@ -110,9 +107,8 @@ def ablations(task: TaskComparison) -> Iterator[Chart]:
         ]
         values = [", ".join(re.findall(r"=([^,\]]*)", winner.group)) for winner in kin]
         axes = {"by": XAxis(sweep.spec.by.replace(",", ", "), False, values)}
-        panels.append(
-            (Plot(task.display.title(task.measure), axes, ends, task.display.score(task.measure)), "by")
-        )
+        of_ends = Plot(task.display.title(task.measure), axes, ends, task.display.score(task.measure))
+        panels.append((of_ends, "by"))
         stem = file_stem(task, method + kin[0].name.removeprefix(kin[0].group))
         yield chart(caption("ablation", kin[0]), task.unfinished, {f"ablation_{stem}": panels})
 

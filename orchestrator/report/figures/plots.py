@@ -150,13 +150,8 @@ class Plot:
         )
         style = {**series.style, "color": to_hex(series.style["color"])}
         about = {"label": one_line(series.label), "style": style, "minor": series.minor}
-        return about | {
-            "xs": dict(zip(series.xs, xs, strict=True)),
-            "y": y,
-            "low": low,
-            "high": high,
-            "error": error,
-        }
+        heights = {"y": y, "low": low, "high": high, "error": error}
+        return {**about, "xs": dict(zip(series.xs, xs, strict=True)), **heights}
 
 
 #: A plot, and the key of the axis to draw it against.

@@ -52,22 +52,16 @@ def ranking(task: TaskComparison) -> Iterator[Picture]:
     if len(task.standings) < 2 or task.standings[0].value is None:
         return
     controls = [control for control in task.controls if task.scored and task.scores(control)]
-    ladder, style = (
-        _Ladder(task.standings, task.is_tested, [own.title for own in controls]),
-        styles(task.winners),
-    )
+    ladder = _Ladder(task.standings, task.is_tested, [own.title for own in controls])
+    style = styles(task.winners)
     scores = {result: [*task.scores(result).values()] for result in (*task.contestants, *controls)}
     floor = log_floor(task.display.score(task.measure), (score for own in scores.values() for score in own))
     least = floor or -math.inf
     ladder.axes.set(xscale="log" if floor else "linear", xlabel=label(task.display.title(task.measure)))
     for row, (result, own) in enumerate(scores.items()):
         if len(own) > 1:
-            ladder.mark(
-                row,
-                [max(score, least) for score in own],
-                _TICK,
-                "one search" if task.is_tested else "one seed",
-            )
+            meaning = "one search" if task.is_tested else "one seed"
+            ladder.mark(row, [max(score, least) for score in own], _TICK, meaning)
         if found := task.estimate(result):
             mean, error = max(found.mean, least), found.se or 0.0
             ends = max(mean - error, min(own), least), mean + error
@@ -86,9 +80,8 @@ def overall(comparison: Comparison) -> Iterator[Picture]:
     ladder, style = _Ladder(standings, comparison.is_tested), styles(comparison.winners)
     for row, own in enumerate(standings):
         if own.value is not None:
-            ladder.bar(
-                row, own.value, own.bounds if comparison.is_tested else [own.value] * 2, style[own.name]
-            )
+            ends = own.bounds if comparison.is_tested else [own.value] * 2
+            ladder.bar(row, own.value, ends, style[own.name])
     ladder.axes.set(xlabel=f"mean rank over {len(tasks)} tasks", xlim=(0.6, len(standings) + 0.4))
     whole_ticks(ladder.axes.xaxis)
     yield ladder.picture("ranking", caption("overall_figure", comparison), comparison.unfinished)
@@ -105,19 +98,12 @@ def by_setting(comparison: Comparison) -> Iterator[Chart]:
         for result in (*comparison.winners, *first.controls):
             found = comparison.estimates(result.name, key).items()
             if rows := sorted((task.spec.task_settings[name], own.mean, own.se or 0) for task, own in found):
-                (x, mean, error), minor = (
-                    np.transpose(rows),
-                    not result.is_control and result.name not in comparison.featured,
-                )
-                series.append(
-                    Series(result.name, result.title, style[result.name], {name: x}, mean, error, minor)
-                )
-        panels.append(
-            (
-                Plot(first.display.title(key), {name: XAxis(name, False)}, series, first.display.score(key)),
-                name,
-            )
-        )
+                x, mean, error = np.transpose(rows)
+                minor = not result.is_control and result.name not in comparison.featured
+                line = Series(result.name, result.title, style[result.name], {name: x}, mean, error, minor)
+                series.append(line)
+        plot = Plot(first.display.title(key), {name: XAxis(name, False)}, series, first.display.score(key))
+        panels.append((plot, name))
     yield chart(caption("by_setting", name), comparison.unfinished, {"by_setting": panels})
 
 
@@ -132,13 +118,9 @@ def profiles(comparison: Comparison) -> Iterator[Chart]:
         for own in comparison.standings:
             factors = np.array([task.get(own.name, math.inf) for task in ratios.values()])
             steps = [1.0, *sorted(factors[factors <= end]), end]
-            shares, minor = (
-                [100 * (factors <= step).mean() for step in steps],
-                own.name not in comparison.featured,
-            )
-            series.append(
-                Series(own.name, own.title, style[own.name] | STAIRS, {"τ": steps}, shares, minor=minor)
-            )
+            shares = [100 * (factors <= step).mean() for step in steps]
+            stairs, minor = style[own.name] | STAIRS, own.name not in comparison.featured
+            series.append(Series(own.name, own.title, stairs, {"τ": steps}, shares, minor=minor))
         plot = Plot("tasks (%)", {"τ": XAxis(f"τ, a factor on the best {name}", log=True)}, series)
         about = caption("profile", name, [task.name for task in comparison.tasks if task.name not in ratios])
         yield chart(about, comparison.unfinished, {f"profile_{name}": [(plot, "τ")]})

@@ -44,12 +44,9 @@ def log_ticks(axis: Axis, most: int) -> None:
     """Set a few round ticks in plain text. Matplotlib's own can be missing or crowded, and are slow."""
     low, high = sorted(axis.get_view_interval())
     powers = range(math.floor(math.log10(low)), min(math.ceil(math.log10(high)), 307) + 1)
-    choices = [
-        [float(f"{d}e{power}") for power in powers for d in digits] for digits in ((1, 2, 3, 5), (1, 3))
-    ]
-    choices += [
-        [10.0**power for power in powers if power % stride == 0] for stride in (1, 2, 3, 5, 10, 20, 50, 200)
-    ]
+    leading_digits, strides = ((1, 2, 3, 5), (1, 3)), (1, 2, 3, 5, 10, 20, 50, 200)
+    choices = [[float(f"{d}e{power}") for power in powers for d in digits] for digits in leading_digits]
+    choices += [[10.0**power for power in powers if power % stride == 0] for stride in strides]
     inside = ([tick for tick in ticks if low <= tick <= high] for ticks in choices)
     ticks = next(ticks for ticks in inside if len(ticks) <= most)
     if len(ticks) < 2 and high < 10 * low:

@@ -65,25 +65,16 @@ def _trials(task: TaskComparison, winner: MethodResult) -> Plot:
     add("finished", f"a trial of {winner.title}", style | POINTS | {"alpha": 0.5}, finals, finished)
     if any(run.status == "pruned" for run in runs):
         # The one point at which the pruned and the finished can be compared like for like.
-        early = winner.unit(key) * np.array(
-            [run.rungs[0] if run.rungs else None for run in runs], dtype=float
-        )
-        add(
-            "first rung", f"at {RUNGS[0]:.0%} of the budget", _EARLY, early, [bool(run.rungs) for run in runs]
-        )
-    add(
-        "winner",
-        "best so far" if winner.provisional else "winner",
-        _WINNER,
-        finals,
-        [run is winner.chosen for run in runs],
-    )
+        early = np.array([run.rungs[0] if run.rungs else None for run in runs], dtype=float)
+        reached = [bool(run.rungs) for run in runs]
+        add("first rung", f"at {RUNGS[0]:.0%} of the budget", _EARLY, winner.unit(key) * early, reached)
+    text = "best so far" if winner.provisional else "winner"
+    add("winner", text, _WINNER, finals, [run is winner.chosen for run in runs])
     for row, status in enumerate(status for status in _STOPPED if any(run.status == status for run in runs)):
         marks = POINTS | {"marker": "|", "markersize": 5, "color": _STOPPED[status]}
         add(status, status, marks, finals, [run.status == status for run in runs], above=row + 1)
-    return Plot(
-        task.display.title(key), axes, series, task.display.score(key), ceiling=_ceiling(task, winner)
-    )
+    ceiling = _ceiling(task, winner)
+    return Plot(task.display.title(key), axes, series, task.display.score(key), ceiling=ceiling)
 
 
 def importance(task: TaskComparison, importances: Importances) -> Iterator[Picture]:
@@ -98,9 +89,8 @@ def importance(task: TaskComparison, importances: Importances) -> Iterator[Pictu
     axes.pcolormesh(*edges, grid, cmap="Blues", vmin=-8, vmax=100, edgecolors="white", linewidth=0.5)
     text: dict[str, Any] = {"ha": "center", "va": "center_baseline", "fontsize": 7, "in_layout": False}
     for row, place in np.argwhere(np.isfinite(grid)):
-        axes.text(
-            place, row, f"{grid[row, place]:.0f}", color="white" if grid[row, place] > 55 else "black", **text
-        )
+        share = grid[row, place]
+        axes.text(place, row, f"{share:.0f}", color="white" if share > 55 else "black", **text)
     axes.set_xticks(range(len(names)), map(label, names), rotation=40, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(grid)), [label(winner.title) for winner in importances])
     axes.set(frame_on=False, ylim=(len(grid) - 0.5, -0.5), title="importance (%)")
@@ -112,9 +102,8 @@ def tuning_budget(task: TaskComparison) -> Iterator[Chart]:
     if reached := by_trials(task):
         series = [_line(task, own, {"trials": range(1, len(y) + 1)}, y, STAIRS) for own, y in reached.items()]
         axes = {"trials": XAxis(SPENT_TITLES["trials"], max(map(len, reached.values())) > 50)}
-        plot = Plot(
-            f"best {task.display.title(task.criterion)}", axes, series, task.display.score(task.criterion)
-        )
+        key = task.criterion
+        plot = Plot(f"best {task.display.title(key)}", axes, series, task.display.score(key))
         plot.ceiling = max(_ceiling(task, winner) for winner in reached)
         about = caption("tuning_budget", task, is_adaptive(task))
         yield chart(about, task.unfinished, {"tuning_budget": [(plot, "trials")]})
@@ -123,9 +112,8 @@ def tuning_budget(task: TaskComparison) -> Iterator[Chart]:
 def ranks(task: TaskComparison, tables: Sequence[RanksByBudget]) -> Iterator[Picture]:
     panels, last = [], max((len(table.ranks) for table in tables), default=0)
     for table in (table for table in tables if len(table.budgets) > 1):
-        series = [
-            _line(task, winner, {table.spent: table.budgets}, y, {}) for winner, y in table.ranks.items()
-        ]
+        xs = {table.spent: table.budgets}
+        series = [_line(task, winner, xs, y, {}) for winner, y in table.ranks.items()]
         axes = {table.spent: XAxis(SPENT_TITLES[table.spent], log=True)}
         panels.append((Plot("rank", axes, series, limits=(last + 0.4, 0.6)), table.spent))
     if panels:

@@ -83,12 +83,8 @@ def styles(winners: Sequence[MethodResult]) -> dict[str, dict[str, Any]]:
 
 
 def control_style(index: int) -> dict[str, Any]:
-    return {
-        "color": "#666666",
-        "linewidth": 0.8,
-        "zorder": 1,
-        "linestyle": DASHES[1 + index % (len(DASHES) - 1)],
-    }
+    dashes = DASHES[1 + index % (len(DASHES) - 1)]
+    return {"color": "#666666", "linewidth": 0.8, "zorder": 1, "linestyle": dashes}
 
 
 def _shade(colour: str, amount: float) -> str:

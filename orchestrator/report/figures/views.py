@@ -46,9 +46,9 @@ def _curves(task: TaskComparison, view: Curves) -> Iterator[Chart]:
 def _paths(task: TaskComparison, view: Paths) -> Iterator[Picture]:
     style, (x_title, y_title), panels = styles(task.featured), view.axis_labels, []
     (main, main_keys), *others = view.paths.items()
-    for winner in (
-        winner for winner in task.featured if winner.finished and all(map(winner.records, main_keys))
-    ):
+    for winner in task.featured:
+        if not (winner.finished and all(map(winner.records, main_keys))):
+            continue
         details, points = winner.finished[0].details, winner.curves[0]
         if not {*filter(None, [view.region]), *view.landmarks} <= details.keys():
             continue
@@ -59,14 +59,11 @@ def _paths(task: TaskComparison, view: Paths) -> Iterator[Picture]:
                 minor = {"color": "#222222", "linewidth": 0.7, "linestyle": dashes}
                 parts.append((name, name, minor, np.transpose([column(points, key) for key in keys])))
         parts += [("", "start", _START, path[:1]), ("", "end", _END, path[-1:])]
-        parts += [
-            (name, name, mark, np.atleast_2d(details[name]))
-            for name, mark in zip(view.landmarks, cycle(_LANDMARKS))
-        ]
+        for name, mark in zip(view.landmarks, cycle(_LANDMARKS)):
+            parts.append((name, name, mark, np.atleast_2d(details[name])))
         if view.region:
-            parts.append(
-                (view.region, "", _REGION, np.array([*details[view.region], details[view.region][0]]))
-            )
+            corners = details[view.region]
+            parts.append((view.region, "", _REGION, np.array([*corners, corners[0]])))
         series = [Series(name, text, marks, {x_title: xy[:, 0]}, xy[:, 1]) for name, text, marks, xy in parts]
         plot = Plot(y_title, {x_title: XAxis(x_title, False)}, series, heading=winner.label)
         plot.x_limits, plot.limits = view.limits[:2], view.limits[2:]
@@ -101,13 +98,12 @@ def _image_sheets(task: TaskComparison, view: ImageSheet) -> Iterator[Picture]:
 
 
 def _heatmaps(task: TaskComparison, view: Heatmap) -> Iterator[Picture]:
-    runs = {
-        own: [run.details[view.detail] for run in own.finished] for own in _with_detail(task, view.detail)
-    }
-    means = {
-        winner: winner.unit(view.score) * np.array(own, dtype=float).mean(0) for winner, own in runs.items()
-    }
-    if not (matrices := {winner: matrix for winner, matrix in means.items() if len(matrix) > 1}):
+    matrices = {}
+    for winner in _with_detail(task, view.detail):
+        mean = np.array([run.details[view.detail] for run in winner.finished], dtype=float).mean(0)
+        if len(mean) > 1:
+            matrices[winner] = winner.unit(view.score) * mean
+    if not matrices:
         return
     canvas = Canvas(len(matrices), height=1.7)
     everything = np.concatenate([matrix.ravel() for matrix in matrices.values()])
@@ -115,9 +111,8 @@ def _heatmaps(task: TaskComparison, view: Heatmap) -> Iterator[Picture]:
     for axes, (winner, matrix) in zip(canvas.panels, matrices.items(), strict=True):
         extent = (0.5, matrix.shape[1] + 0.5, matrix.shape[0] + 0.5, 0.5)
         image = axes.imshow(matrix, extent=extent, interpolation="none", **limits)
-        axes.set(
-            xlabel=label(view.axis_labels[0]), ylabel=label(view.axis_labels[1]), title=folded(winner.label)
-        )
+        axes.set(xlabel=label(view.axis_labels[0]), ylabel=label(view.axis_labels[1]))
+        axes.set_title(folded(winner.label))
         axes.locator_params(integer=True, nbins=5)
     canvas.figure.colorbar(image, ax=canvas.panels, label=label(task.display.title(view.score)), shrink=0.8)
     yield canvas.picture(view.name, view.caption, task.unfinished)

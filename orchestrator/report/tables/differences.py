@@ -17,21 +17,18 @@ def differences(task: TaskComparison) -> Iterator[ReportTable]:
     columns, leader = ["minus", *titles, "searches" if task.is_tested else "seeds"], next(iter(cells))[0]
     rows: Rows = [[named(first), named(second), *own] for (first, second), own in cells.items()]
     leading = [[*rest, first] for first, *rest in rows if first == named(leader)]
-    yield ReportTable(
-        "differences", caption("differences", task, leader), [*columns, "method"], leading, csv_only=1
-    )
+    about = caption("differences", task, leader)
+    yield ReportTable("differences", about, [*columns, "method"], leading, csv_only=1)
     if len(rows) > len(leading):
-        yield ReportTable(
-            "differences_all", caption("differences_all", task), ["method", *columns], rows, folded=True
-        )
+        about = caption("differences_all", task)
+        yield ReportTable("differences_all", about, ["method", *columns], rows, folded=True)
 
 
 def frozen_v(task: TaskComparison) -> Iterator[ReportTable]:
     titles, cells = _cells(task, {key: against_frozen(task, key) for key in task.shown_scores})
     if rows := [[named(pair[0]), *own, per_cent(gain_kept(task, *pair))] for pair, own in cells.items()]:
-        yield ReportTable(
-            "frozen_v", caption("frozen_v", task), ["method", *titles, "seeds", "gain kept (%)"], rows
-        )
+        columns = ["method", *titles, "seeds", "gain kept (%)"]
+        yield ReportTable("frozen_v", caption("frozen_v", task), columns, rows)
 
 
 def _cells(

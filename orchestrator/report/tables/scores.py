@@ -80,11 +80,8 @@ def _score_table(task: TaskComparison, view: ScoreTable) -> ReportTable:
     keys = [key for key in keys if bare(key) in view.scores or key in task.test_keys]
     rows = [_row(task, result, keys) for result in plain]
     rows += [_row(task, winner, keys, view.prefix) for winner in task.winners if winner not in plain]
-    columns = [
-        "method",
-        *(task.display.title(bare(key)) for key in keys),
-        "searches" if task.is_tested else "seeds",
-    ]
+    titles = [task.display.title(bare(key)) for key in keys]
+    columns = ["method", *titles, "searches" if task.is_tested else "seeds"]
     return ReportTable(view.name, caption("view_scores", view, task), columns, rows, [len(plain)])
 
 
@@ -116,9 +113,8 @@ def score(task: TaskComparison, result: MethodResult, key: str) -> Cell:
     """Return a score as the verdict has it, in bold if that is clearly the best."""
     first = task.standings[0]
     is_first = (key, result.name) == (task.measure, first.name)
-    return estimate(
-        task.estimate(result, key), bold=is_first and bool(task.resolution) and not first.tied_with
-    )
+    is_best = is_first and bool(task.resolution) and not first.tied_with
+    return estimate(task.estimate(result, key), bold=is_best)
 
 
 def _row(task: TaskComparison, result: MethodResult, keys: Sequence[str], prefix: str = "") -> list[Cell]:

@@ -50,10 +50,8 @@ def settings(task: TaskComparison) -> Iterator[ReportTable]:
             cells = [number(winner.final_value(chosen, key)) for key in keys]
             if confirmed:
                 best = next(iter(task.spec.criterion.ranked(winner.trials)), chosen)
-                cells += [
-                    mean_of(winner.confirmed(task.criterion)),
-                    number(winner.final_value(best, keys[0])),
-                ]
+                cells.append(mean_of(winner.confirmed(task.criterion)))
+                cells.append(number(winner.final_value(best, keys[0])))
             rows.append([named(winner), *cells, winner.searched_settings(chosen)])
     columns = ["method", *map(task.display.title, keys)]
     columns += ["confirmed", "best single trial"] if confirmed else []
@@ -102,14 +100,8 @@ def sensitivity(task: TaskComparison) -> Iterator[ReportTable]:
                 rows.append([named(winner), axis_title(name, axis), shown, *scores, *_counts(at)])
     if rows:
         first, *others = map(task.display.title, keys)
-        columns = [
-            "method",
-            "setting",
-            "value",
-            f"best {first}",
-            *(f"its {own}" for own in others),
-            *STATUSES,
-        ]
+        titles = [f"best {first}", *(f"its {own}" for own in others)]
+        columns = ["method", "setting", "value", *titles, *STATUSES]
         yield ReportTable("sensitivity", caption("sensitivity"), columns, rows, folded=True)
 
 

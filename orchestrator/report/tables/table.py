@@ -67,9 +67,8 @@ class ReportTable:
         for name, *cells in zip(self.columns, *self.rows, strict=True):
             numbers = [cell.numbers if isinstance(cell, Cell) else {} for cell in cells]
             for suffix in dict.fromkeys(suffix for own in numbers for suffix in own):
-                columns.append(
-                    [markup.spreadsheet(f"{name} {suffix}"), *(own.get(suffix) for own in numbers)]
-                )
+                heading = markup.spreadsheet(f"{name} {suffix}")
+                columns.append([heading, *(own.get(suffix) for own in numbers)])
             if not any(numbers):
                 texts = (cell if isinstance(cell, str) else cell.key for cell in cells)
                 columns.append([markup.spreadsheet(text) for text in (name, *texts)])
