@@ -23,7 +23,7 @@ RIDGE = 0.001
 
 
 def cleaning(split: str) -> tuple[Callable, int]:
-    """With benchopt's own losses."""
+    """Hyper-cleaning's loss on a split, from benchopt's own code, and its number of rows."""
     weighted = split == "train"
     theirs = runpy.run_path(str(CHECKOUT / "datasets" / "mnist.py"))["weighted_loss" if weighted else "loss"]
     with np.load(DATA) as data:
@@ -40,24 +40,24 @@ def cleaning(split: str) -> tuple[Callable, int]:
 
 
 def regularization(split: str) -> tuple[Callable, int]:
-    """benchopt has no such task. Its batches are fixed runs of rows, so each is cut beforehand."""
+    """The same for 20 Newsgroups, which benchopt lacks. Its batches are fixed, so each is cut beforehand."""
     with np.load(DATA) as data:
         offsets, columns, entries, y = (data[f"{split}_{name}"] for name in ("offsets", "columns", "x", "y"))
     row_of_entry = np.arange(len(y)).repeat(np.diff(offsets))
 
     def batches(size: int) -> list[Any]:
         """Rows, columns and entries, padded with zeros to the length of the longest batch; and labels."""
-        parts = [np.split(each, offsets[size:-1:size]) for each in (row_of_entry % size, columns, entries)]
+        parts = [np.split(array, offsets[size:-1:size]) for array in (row_of_entry % size, columns, entries)]
         parts.append(np.split(y, range(size, len(y), size)))
-        longest = [max(map(len, each)) for each in parts]
+        longest = [max(map(len, part)) for part in parts]
         return [
-            jnp.array(np.stack([np.pad(batch, (0, length - len(batch))) for batch in each]))
-            for each, length in zip(parts, longest, strict=True)
+            jnp.array(np.stack([np.pad(batch, (0, length - len(batch))) for batch in part]))
+            for part, length in zip(parts, longest, strict=True)
         ]
 
     @partial(jax.jit, static_argnames="batch_size")
     def value(theta: Any, v: Any, start: int = 0, batch_size: int = 1) -> Any:
-        rows, words, counts, labels = (each[start // batch_size] for each in batches(batch_size))
+        rows, words, counts, labels = (part[start // batch_size] for part in batches(batch_size))
         theta = theta.reshape(len(v), -1)
         logits = jax.ops.segment_sum(counts[:, None] * theta[words], rows, batch_size)
         loss = -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1).mean()
@@ -68,7 +68,7 @@ def regularization(split: str) -> tuple[Callable, int]:
 
 @cache
 def problem() -> tuple[Any, ...]:
-    """As `set_objective` takes it."""
+    """The objectives, their rows and the starts, as `set_objective` takes them."""
     objective = cleaning if TASK == "cleaning-mnist" else regularization
     (inner, inner_rows), (outer, outer_rows) = map(objective, ("train", "val1"))
     with np.load(DATA) as data:

@@ -37,20 +37,12 @@ def main() -> None:
     print("| --- " * 7 + "|")
     for name, learner in learners.items():
         meter, accuracy = learner.meter, task.validate(learner)["val2_acc"].item()
-        passes = [
-            f"{rows / learner.rows_per_pass:.1f}" for rows in (meter.gradient, meter.hessian, meter.mixed)
-        ]
-        cells = [
-            name,
-            f"{seconds[name]:.1f}",
-            f"{seconds[name] / yardstick:.2f}",
-            *passes,
-            f"{100 * accuracy:.1f}",
-        ]
-        print(f"| {' | '.join(cells)} |")
-    print(
-        f"\nPeak memory of the process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB"
-    )
+        counts = (meter.gradient, meter.hessian, meter.mixed)
+        passes = " | ".join(f"{rows / learner.rows_per_pass:.1f}" for rows in counts)
+        times = f"{seconds[name]:.1f} | {seconds[name] / yardstick:.2f}"
+        print(f"| {name} | {times} | {passes} | {100 * accuracy:.1f} |")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"\nPeak memory of the process: {peak:.2f} GiB")
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def images(name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def corrupt(scaled: np.ndarray, truth: np.ndarray, kind: str, rate: float, seed: int) -> np.ndarray:
-    """Chosen rows are redrawn from all classes, or move to the class with the nearest mean."""
+    """Labels of which some are redrawn from all classes, or moved to the class with the nearest mean."""
     random, classes = np.random.default_rng(seed), truth.max() + 1
     chosen = random.permutation(len(truth)) < round(rate * len(truth))
     if kind == "uniform":
@@ -87,7 +87,7 @@ def numeric(rows: np.ndarray, truth: np.ndarray, given: dict[str, np.ndarray]) -
 
 
 def texts(doubtful: pd.DataFrame, trusted: pd.DataFrame, given: dict[str, pd.Series]) -> Sample:
-    """Each frame has `text` and the true `label`."""
+    """A sample of texts, from frames that have `text` and the true `label`."""
     both = pd.concat([doubtful, trusted], ignore_index=True)
     truth, names = pd.factorize(both["label"], sort=True)
     pieces = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), min_df=2, sublinear_tf=True)

@@ -90,13 +90,10 @@ def quality(name: str, samples: Iterator[Sample], trust: str) -> None:
         for kind, given in sample.given.items():
             ours, wrong = cleaned(sample, given, trusted), given != sample.truth[: len(given)]
             rivals = list(rival_probabilities(sample, given, judged, trusted))
+            issues = partial(find_label_issues, given[judged], n_jobs=1)
             flags = [
                 [ours.flagged[judged]],
-                [
-                    find_label_issues(given[judged], p, filter_by=by, n_jobs=1)
-                    for p in rivals
-                    for by in FILTERS
-                ],
+                [issues(probabilities, filter_by=by) for probabilities in rivals for by in FILTERS],
                 [probabilities.argmax(axis=1) != given[judged] for probabilities in rivals],
             ]
             score, best = (partial(f1_score, wrong[judged]), max) if wrong.any() else (np.mean, min)
@@ -141,11 +138,8 @@ def hyper_cleanings(sample: Sample, given: np.ndarray) -> Iterator[tuple[float, 
                 losses = task.validate(learner)["val2_loss"]
                 for row in losses.isfinite().nonzero()[:, 0]:
                     logits = task.predictor(learner, int(row)).module(train).detach()
-                    yield (
-                        float(losses[row]),
-                        logits.softmax(dim=1).numpy(),
-                        learner.state.v[row].numpy().copy(),
-                    )
+                    weights = learner.state.v[row].numpy().copy()
+                    yield float(losses[row]), logits.softmax(dim=1).numpy(), weights
 
 
 def bilevel(name: str, samples: Iterator[Sample]) -> None:
@@ -176,10 +170,8 @@ def scale(sizes: list[int]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         table, trusted, out = (Path(folder, f"{name}.csv") for name in ("table", "trusted", "out"))
         for size in sizes:
-            for path, rows, labels in (
-                (table, slice(size), given),
-                (trusted, slice(-size // 10, None), truth),
-            ):
+            files = [(table, slice(size), given), (trusted, slice(-size // 10, None), truth)]
+            for path, rows, labels in files:
                 # As fractions with eight digits: the file is as large as one of embeddings.
                 columns = {
                     f"x{place}": (pixel + 0.5) / np.float32(257) for place, pixel in enumerate(pixels[rows].T)

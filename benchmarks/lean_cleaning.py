@@ -64,9 +64,8 @@ class Lean:
     def descend(self, theta: Tensor, steps: int) -> Tensor:
         for _ in range(steps):
             theta = theta.detach().requires_grad_()
-            (gradient,) = torch.autograd.grad(
-                inner_value(self.v, theta, self.data.train.losses(theta)), theta
-            )
+            g = inner_value(self.v, theta, self.data.train.losses(theta))
+            (gradient,) = torch.autograd.grad(g, theta)
             theta = theta.detach() - self.inner_lr * gradient
         return theta
 
@@ -85,7 +84,7 @@ class Lean:
 
 
 class LeanBome(Lean):
-    """With the `gap` barrier. At T = 1: two forward passes over train, and one backward."""
+    """BOME with the `gap` barrier. At T = 1: two forward passes over train, and one backward."""
 
     def __init__(
         self,
@@ -120,7 +119,7 @@ class LeanBome(Lean):
 
 
 class LeanAidCg(Lean):
-    """K = T, as in the paper's grid. All of the solver's products go through one retained graph."""
+    """AID-CG with K = T, as in the paper's grid. The solver's products all go through one retained graph."""
 
     def step(self) -> None:
         self.theta = self.descend(self.theta, self.inner_steps)

@@ -18,7 +18,7 @@ class ByHand:
 
     def draw(self, split: tuple) -> list[Tensor]:
         rows = torch.randperm(len(split[0]))[: self.batch_size]
-        return [each[rows] for each in split]
+        return [tensor[rows] for tensor in split]
 
     def outputs(self, inputs: Tensor, theta: list[Tensor] | None) -> Tensor:
         if theta is None:
@@ -38,7 +38,7 @@ class ByHand:
         self.v.sub_(direction, alpha=RATE).clamp_(0, 1)
 
     def soba(self) -> None:
-        self.u = self.u or [torch.zeros_like(each) for each in self.theta]
+        self.u = self.u or [torch.zeros_like(tensor) for tensor in self.theta]
         f_theta = grad(self.f(self.draw(self.val)), self.theta)
         g_theta = grad(self.g(self.draw(self.train)), self.theta, create_graph=True)
         mixed, *hvp = grad(g_theta, [self.v, *self.theta], self.u)
@@ -55,9 +55,9 @@ class ByHand:
         for step in range(INNER_STEPS):
             direction = grad(self.g(batch, hat), hat) if step else direction
             with torch.no_grad():
-                hat = [each.requires_grad_() for each in torch._foreach_sub(hat, direction, alpha=RATE)]
-        q_v = g_v - grad(self.g(batch, [each.detach() for each in hat]), self.v)[0]
-        squared = q_v.square().sum() + sum(each.square().sum() for each in g_theta)
+                hat = [x.requires_grad_() for x in torch._foreach_sub(hat, direction, alpha=RATE)]
+        q_v = g_v - grad(self.g(batch, [tensor.detach() for tensor in hat]), self.v)[0]
+        squared = q_v.square().sum() + sum(tensor.square().sum() for tensor in g_theta)
         alignment = sum((a * b).sum() for a, b in zip(g_theta, f_theta, strict=True))
         multiplier = float((ETA - alignment / squared).clamp(min=0))
         with torch.no_grad():
@@ -69,7 +69,7 @@ class ByHand:
         batch, theta = self.draw(self.train), self.theta
         for _ in range(INNER_STEPS):
             slopes = grad(self.g(batch, theta), theta, create_graph=True)
-            theta = [each - RATE * slope for each, slope in zip(theta, slopes, strict=True)]
+            theta = [tensor - RATE * slope for tensor, slope in zip(theta, slopes, strict=True)]
         self.move_v(grad(self.f(self.draw(self.val), theta), self.v)[0])
         with torch.no_grad():
             torch._foreach_copy_(self.theta, theta)

@@ -73,7 +73,7 @@ class LeanBome:
         return self.train.loss(theta) + (theta * theta).sum(dim=1) @ v.exp() / (2 * theta.numel())
 
     def step(self) -> None:
-        """With the `gap` barrier."""
+        """Take one step, with the `gap` barrier."""
         v, theta = self.v, self.theta
         (f_theta,) = torch.autograd.grad(self.validation1.loss(theta), theta)
         g = self.inner(v, theta)

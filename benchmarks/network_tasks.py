@@ -22,7 +22,7 @@ LORA_SETTINGS = {"batch_size": 12, "inner_lr": 0.003}
 
 
 def trained(task: Task, method: Settings, steps: int) -> Learner:
-    """A sweep would train it twice before it opened test."""
+    """Train one configuration directly. A sweep would train it twice before it opened test."""
     task.prepare()
     learner, started = task.learner(Pack([method])), time.perf_counter()
     for step in range(steps):
@@ -33,12 +33,13 @@ def trained(task: Task, method: Settings, steps: int) -> Learner:
 
 
 def show(label: str, task: Task, learner: Learner) -> None:
-    scores = task.validate(learner) | {f"test_{name}": each for name, each in task.test(learner).items()}
-    print(f"{label}: " + ", ".join(f"{name} {float(each):.4f}" for name, each in scores.items()), flush=True)
+    scores = task.validate(learner) | {f"test_{name}": score for name, score in task.test(learner).items()}
+    figures = ", ".join(f"{name} {float(score):.4f}" for name, score in scores.items())
+    print(f"{label}: {figures}", flush=True)
 
 
 def omniglot(steps: int = 8000) -> None:
-    """One v is scored with new heads of one shot, and of five."""
+    """Train one v, and score it with new heads of one shot and of five."""
     tasks = {shots: TASKS["fewshot-omniglot"].create(OMNIGLOT | {"shots": shots}) for shots in (1, 5)}
     method = tasks[1].configure("itd", OMNIGLOT_WINNER)
     state = trained(tasks[1], method, steps).save(0)

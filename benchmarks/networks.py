@@ -90,7 +90,7 @@ def learner(task: RowWeights, method: str, size: int = 1) -> Any:
 
 
 def ways(method: str, rows: int = 512, network: str = "resnet") -> dict[str, Any]:
-    """Each starts from the same θ, and has the same data."""
+    """The ways of stepping, by name. Each starts from the same θ, and has the same data."""
     task, rivals = RowWeights(network, rows, step_rows=BATCH), {"by hand": ByHand}
     if method == "itd" and find_spec("torchopt"):
         rivals["TorchOpt"] = WithTorchOpt
@@ -107,7 +107,7 @@ def steps(method: str, found: dict[str, Any]) -> dict[str, Step]:
 
 
 def check_agreement(method: str) -> None:
-    """With one batch for data, every way sees the same rows, and must reach the same v."""
+    """Check that every way reaches the same v. With one batch for data, all see the same rows."""
     found = ways(method, rows=BATCH)
     for step in 2 * list(steps(method, found).values()):
         step()
@@ -139,7 +139,7 @@ def run_memory(rows: int) -> tuple[int, int]:
     for _ in range(20):
         run.advance()
     task.validate(run)
-    return peak_bytes(), max(each.memory_info().rss for each in psutil.Process().children())
+    return peak_bytes(), max(reader.memory_info().rss for reader in psutil.Process().children())
 
 
 def in_new_process(function: Any, *arguments: Any) -> Any:
@@ -174,7 +174,7 @@ def main() -> None:
         if options.part == "time":
             check_agreement(method)
             seconds = median_seconds(steps(method, ways(method)), CPU, options.rounds)
-            show(method, {name: 1000 * each for name, each in seconds.items()}, "ms")
+            show(method, {name: 1000 * taken for name, taken in seconds.items()}, "ms")
         elif options.part == "memory":
             found = ways(method)
             show(method, {name: in_new_process(step_memory, method, name) / MIB for name in found}, "MiB")
@@ -185,9 +185,7 @@ def main() -> None:
             pack = {"pack": learner(found["bisweep"].task, method, 16).advance}
             seconds = median_seconds(steps(method, found) | pack, CPU, 10 * options.rounds)
             together = seconds.pop("pack")
-            alone = (
-                f"{16 * each / together:.1f} times quicker than {name}" for name, each in seconds.items()
-            )
+            alone = (f"{16 * one / together:.1f} times quicker than {name}" for name, one in seconds.items())
             print(f"{method}: a pack of 16 takes {1000 * together:.1f} ms; {'; '.join(alone)}")
 
 

@@ -45,7 +45,7 @@ def through_autograd(pack: Pack) -> BilevelLearner:
 
 
 def seconds_a_step(steps: dict[str, Callable[[], None]]) -> dict[str, float]:
-    """Medians. The contenders take turns, so that the machine's drift falls on all alike."""
+    """Each contender's median. They take turns, so that the machine's drift falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(ROUNDS):
         for name, step in steps.items():
@@ -54,11 +54,11 @@ def seconds_a_step(steps: dict[str, Callable[[], None]]) -> dict[str, float]:
             for _ in range(STEPS_A_ROUND):
                 step()
             times[name].append((time.process_time() - start) / STEPS_A_ROUND)
-    return {name: statistics.median(each) for name, each in times.items()}
+    return {name: statistics.median(taken) for name, taken in times.items()}
 
 
 def peak_bytes(method: str, values: dict[str, Any], steps: int) -> int:
-    """Of this whole process, PyTorch included, after a trial with a score and a checkpoint."""
+    """The peak of this whole process, PyTorch included, after a trial with a score and a checkpoint."""
     torch.set_num_threads(1)
     task = Newsgroups()
     learner = task.learner(Pack([task.configure(method, values)]))
@@ -90,8 +90,8 @@ def main() -> None:
             "Problem.from_functions": through_autograd(pack).advance,
         }
     )
-    for name, each in seconds.items():
-        print(f"{name:34}{each * 1000:7.1f} ms a step {each / seconds['closed form']:6.1f}×")
+    for name, taken in seconds.items():
+        print(f"{name:34}{taken * 1000:7.1f} ms a step {taken / seconds['closed form']:6.1f}×")
 
 
 if __name__ == "__main__":

@@ -85,11 +85,11 @@ def median_seconds(steps: dict[str, Step], device: torch.device, rounds: int) ->
         for _ in range(repeats):
             step()
         times[name].append((clock() - began) / repeats)
-    return {name: statistics.median(each) for name, each in times.items()}
+    return {name: statistics.median(taken) for name, taken in times.items()}
 
 
 def dense_operations(data: lean_cleaning.Data, row: Settings) -> float:
-    """Of one configuration's step, were every product dense."""
+    """The floating-point operations of one configuration's step, were every product dense."""
     steps = int(row.values()["inner_steps"])
     train_products = 2 * steps + 1 if row.name == "bome" else 4 * steps + 1
     return 2 * data.theta0.numel() * (train_products * len(data.train.y) + 2 * len(data.validation1.y))
@@ -146,11 +146,9 @@ def main() -> None:
     print(f"{options.method} on {task.name or 'random rows'}, {hardware}, torch {torch.__version__}")
     yardsticks = list(cost)[: 3 if full_batch else 1]
     print(f"{'':16}{'ms':>10}" + "".join(f"{f'vs {name}':>20}" for name in yardsticks))
-    for name, each in cost.items():
-        print(
-            f"{name:16}{1000 * each:>10.3f}"
-            + "".join(f"{cost[other] / each:>19.1f}x" for other in yardsticks)
-        )
+    for name, own in cost.items():
+        ratios = "".join(f"{cost[other] / own:>19.1f}x" for other in yardsticks)
+        print(f"{name:16}{1000 * own:>10.3f}{ratios}")
 
     if full_batch:
         rate = dense_operations(data, rows[0]) / cost["pack of 30"]

@@ -36,11 +36,9 @@ REPORTS = 30
 
 
 def lean_class(task: str, method: str) -> Any:
-    return (
-        LeanNewsgroupsBome
-        if task == "regularization-20news"
-        else {"bome": LeanBome, "aid_cg": LeanAidCg}[method]
-    )
+    if task == "regularization-20news":
+        return LeanNewsgroupsBome
+    return {"bome": LeanBome, "aid_cg": LeanAidCg}[method]
 
 
 def lean_data(task: str, method: str) -> tuple[Any, ...]:

@@ -85,17 +85,8 @@ def main() -> None:
             full, pruned, share = replay(plan, runs, json.loads(path.read_text()))
             loss = abs(pruned / full - 1)
             kept.append(loss <= 0.01)
-            cells = (
-                task,
-                method,
-                seed,
-                len(runs),
-                f"{full:.4f}",
-                f"{pruned:.4f}",
-                f"{loss:.1%}",
-                f"{share:.0%}",
-            )
-            print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+            figures = f"{full:.4f} | {pruned:.4f} | {loss:.1%} | {share:.0%}"
+            print(f"| {task} | {method} | {seed} | {len(runs)} | {figures} |", flush=True)
     print(f"\nWithin 1% in {sum(kept)} of {len(kept)}")
 
 

@@ -125,7 +125,8 @@ def main() -> None:
     rounds = [{side: seconds_of(side, *grid) for side in arguments.sides} for _ in range(arguments.rounds)]
     for slow, quick in RATIOS:
         if slow in arguments.sides and quick in arguments.sides:
-            print(f"{slow} / {quick}: {statistics.median(each[slow] / each[quick] for each in rounds):.2f}")
+            ratio = statistics.median(seconds[slow] / seconds[quick] for seconds in rounds)
+            print(f"{slow} / {quick}: {ratio:.2f}")
 
 
 if __name__ == "__main__":

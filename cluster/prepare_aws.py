@@ -100,7 +100,7 @@ def warnings(aws: boto3.Session) -> Iterator[str]:
 
 def allowing(*statements: dict[str, Any]) -> str:
     return json.dumps(
-        {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", **each} for each in statements]}
+        {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", **rule} for rule in statements]}
     )
 
 

@@ -95,12 +95,12 @@ def shared_migrations(tmp_path_factory):
 def registries(tmp_path):
     """What a test registers, and the plugins that it loads, are forgotten after it."""
     plugins.load_plugins()
-    before = [(each, dict(each)) for each in (METHODS, TASKS, plugins._loaded)]
+    before = [(registry, dict(registry)) for registry in (METHODS, TASKS, plugins._loaded)]
     path = list(sys.path)
     yield
-    for each, entries in before:
-        each.clear()
-        each.update(entries)
+    for registry, entries in before:
+        registry.clear()
+        registry.update(entries)
     sys.path[:] = path
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)):

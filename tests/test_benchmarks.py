@@ -15,7 +15,7 @@ CHECKOUT = Path(__file__).parents[1]
 MANUAL = "\n".join(page.read_text() for page in sorted(CHECKOUT.glob("docs/*.md"))).replace("\\\n", " ")
 #: All but those that need a FOLDER of data from the reader.
 COMMANDS = sorted(
-    {each for each in re.findall(r"python (benchmarks/[^`\n]+)", MANUAL) if "FOLDER" not in each}
+    {line for line in re.findall(r"python (benchmarks/[^`\n]+)", MANUAL) if "FOLDER" not in line}
 )
 
 #: How a command starts: the arguments that shrink it, the data that it reads unnamed, and its last words.

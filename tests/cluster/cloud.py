@@ -18,7 +18,7 @@ logging.getLogger("werkzeug").setLevel(logging.ERROR)
 ThreadedMotoServer(host, 4566).start()
 ec2 = boto3.client("ec2", region_name="us-west-2", endpoint_url=f"http://{host}:4566")
 while True:
-    instances = [each for batch in ec2.describe_instances()["Reservations"] for each in batch["Instances"]]
+    instances = [found for batch in ec2.describe_instances()["Reservations"] for found in batch["Instances"]]
     groups = ec2.describe_security_groups()["SecurityGroups"]
     path.with_suffix(".new").write_text(json.dumps({"instances": instances, "groups": groups}, default=str))
     path.with_suffix(".new").replace(path)

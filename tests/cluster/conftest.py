@@ -49,8 +49,8 @@ def undisturbed(tmp_path_factory):
         sweep.start(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1").reach(
             10
         )  # Linux's default, whatever `cluster` set
-        sockets = [each for process in sweep.driver.family() for each in process.net_connections()]
-        sweep.listeners = [each.laddr for each in sockets if each.status == "LISTEN"]
+        sockets = [link for process in sweep.driver.family() for link in process.net_connections()]
+        sweep.listeners = [link.laddr for link in sockets if link.status == "LISTEN"]
         sweep.hold_at(math.inf)
         sweep.finish()
     finally:

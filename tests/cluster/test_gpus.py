@@ -70,7 +70,7 @@ def test_a_small_task_stays_on_cores_unless_told(placed, monkeypatch, name):
     assert placed(1, GIB, task, device="cuda").device_type == "cuda"
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(machine, "probe_gpu", lambda: GIB)
-    assert [machine.local_device("auto", each).type for each in (task, LARGE)] == ["cpu", "cuda"]
+    assert [machine.local_device("auto", sized).type for sized in (task, LARGE)] == ["cpu", "cuda"]
 
 
 @pytest.mark.parametrize(("gpus", "options"), [(4, {}), (1, {"gpus": 4}), (0, {"gpus": 4})])

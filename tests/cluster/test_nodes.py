@@ -84,8 +84,8 @@ def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
     assert set(sweep.repeats()) <= {1}
     assert ".pt<" not in s3.listing()
     tags = [run.data.tags for run in sweep.tracked()]
-    assert len({each["bisweep.node"] for each in tags}) > 1
-    assert {each["bisweep.gpu_share"] for each in tags} == {"1"}  # a node's one core could not share its GPU
+    assert len({own["bisweep.node"] for own in tags}) > 1
+    assert {own["bisweep.gpu_share"] for own in tags} == {"1"}  # a node's one core could not share its GPU
 
 
 @pytest.mark.parametrize(

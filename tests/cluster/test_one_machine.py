@@ -122,7 +122,7 @@ def test_a_worker_that_is_slow_to_start_gets_its_share_of_short_jobs(make_sweep)
     one_job_each = ",".join(map(str, range(1, 61)))
     settings = [f"inner_steps={one_job_each}", "eta=0.5", "outer_lr=0.05", "momentum=0"]
     arguments = ["traced-late", "--methods", "bome", "--steps", 1, "--seeds", 0, "--workers", 2]
-    sweep = make_sweep(*arguments, *(word for each in settings for word in ("--set", each)))
+    sweep = make_sweep(*arguments, *(word for setting in settings for word in ("--set", setting)))
     sweep.start().finish()
     jobs = Counter(step["pid"] for step in sweep.steps())
     assert len(jobs) == 2 and min(jobs.values()) > 5

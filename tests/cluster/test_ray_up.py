@@ -81,13 +81,14 @@ class User:
             "ray exec my-cluster.yaml 'touch ~/seen'; wait $!"
         )
         return [
-            each["name"] for each in json.loads((self.laptop.home / "experiments").read_text())["experiments"]
+            entry["name"]
+            for entry in json.loads((self.laptop.home / "experiments").read_text())["experiments"]
         ]
 
 
 def assert_services_are_private(head):
     listening = [line.split()[3] for line in head.run("ss -Hltn").splitlines()]
-    services = [each for each in listening if each.endswith((":5000", ":8265", ":5432"))]
+    services = [address for address in listening if address.endswith((":5000", ":8265", ":5432"))]
     assert sorted(services) == ["127.0.0.1:5000", "127.0.0.1:8265"]
     assert head.run("curl -s -o /dev/null -w '%{http_code}' localhost:8265/api/jobs/") == "401"
 
@@ -160,7 +161,7 @@ def test_aws(network, unbroken):
     results = user.fetch("toy")
 
     def preempt(command):
-        spot = [each["InstanceId"] for each in network.ec2()["instances"] if each.get("InstanceLifecycle")]
+        spot = [node["InstanceId"] for node in network.ec2()["instances"] if node.get("InstanceLifecycle")]
         user.run(
             f"""python3 -c "import boto3; boto3.client('ec2').terminate_instances(InstanceIds={spot})" """
         )
@@ -173,7 +174,7 @@ def test_aws(network, unbroken):
 
     user.run("ray down -y my-cluster.yaml")
     network.cloud.until(lambda: network.follow_cloud() or list(network.machines) == ["laptop"])
-    ends = {(each.get("InstanceLifecycle"), each["State"]["Name"]) for each in network.ec2()["instances"]}
+    ends = {(node.get("InstanceLifecycle"), node["State"]["Name"]) for node in network.ec2()["instances"]}
     assert ends == {(None, "stopped"), ("spot", "terminated")}
 
     user.run("ray up -y my-cluster.yaml")
@@ -183,11 +184,11 @@ def test_aws(network, unbroken):
 
 
 def assert_only_ssh_gets_in(ec2):
-    (used,) = {group["GroupId"] for each in ec2["instances"] for group in each["SecurityGroups"]}
+    (used,) = {group["GroupId"] for instance in ec2["instances"] for group in instance["SecurityGroups"]}
     (rules,) = (group["IpPermissions"] for group in ec2["groups"] if group["GroupId"] == used)
     outside = {
-        (rule.get("FromPort"), rule.get("ToPort"), each["CidrIp"])
+        (rule.get("FromPort"), rule.get("ToPort"), source["CidrIp"])
         for rule in rules
-        for each in rule["IpRanges"]
+        for source in rule["IpRanges"]
     }
     assert outside == {(22, 22, "203.0.113.7/32"), (22, 22, "198.51.100.0/24")}

@@ -122,7 +122,7 @@ def test_an_sqlite_too_old_for_mlflow_is_named_before_any_work(command, monkeypa
 
 def test_the_sqlalchemy_that_leaves_a_url_encoded_is_ruled_out():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    (bound,) = (each for each in map(Requirement, project["dependencies"]) if each.name == "sqlalchemy")
+    (bound,) = (need for need in map(Requirement, project["dependencies"]) if need.name == "sqlalchemy")
     assert "2.0.44" not in bound.specifier
 
 

@@ -54,7 +54,7 @@ class ByHand(Method):
 def by_torch(kind, steps, inner_steps, cosine):
     v, theta = V0.clone().requires_grad_(), THETA0.clone().requires_grad_()
     outer, inner = kind([v], lr=0.2), kind([theta], lr=0.1)
-    schedules = [torch.optim.lr_scheduler.CosineAnnealingLR(each, steps) for each in (outer, inner) if cosine]
+    schedules = [torch.optim.lr_scheduler.CosineAnnealingLR(x, steps) for x in (outer, inner) if cosine]
     for _ in range(steps):
         for _ in range(inner_steps):
             (theta.grad,) = torch.autograd.grad(g(v, theta), theta)

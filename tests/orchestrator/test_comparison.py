@@ -30,7 +30,7 @@ def test_it_ranks_reports_and_runs_only_a_method_that_is_added(trained, unrender
     assert second["tasks"]["toy-coreset"]["winners"] == first["tasks"]["toy-coreset"]["winners"] | {
         "wild": None
     }
-    assert [(each["method"], each["rank"]) for each in second["ranking"]] == [("bome", 1), ("wild", 2)]
+    assert [(entry["method"], entry["rank"]) for entry in second["ranking"]] == [("bome", 1), ("wild", 2)]
     assert "wild" in second["verdict"] and second["verdict"][:40] in printed.stderr
     assert Path(second["report"]) == Path(second["out"], "report/index.html")
     assert "wild" in Path(second["report"]).read_text()
@@ -51,4 +51,4 @@ def test_a_method_that_a_task_lacks_is_left_out_with_the_reason(trained, unrende
     ]
     printed = command(*arguments, "--json")
     assert "er_ring is left out: it is not a method of toy-coreset" in printed.stderr
-    assert [each["method"] for each in printed.json["ranking"]] == ["bome"]
+    assert [entry["method"] for entry in printed.json["ranking"]] == ["bome"]

@@ -29,25 +29,25 @@ def test_a_users_method_runs_alone_on_the_stored_budget_and_is_ranked_beside_the
 ):
     found = command("leaderboard", "--methods", "darts", "--plugin", PLUGIN, "--out", "mine", "--json").json
     assert {run.method for job in trained for run in job.runs} == {"darts"}
-    assert {each["method"] for each in found["ranking"]} == {"darts", "bome"}
-    (rank,) = (each["rank"] for each in found["ranking"] if each["method"] == "darts")
+    assert {entry["method"] for entry in found["ranking"]} == {"darts", "bome"}
+    (rank,) = (entry["rank"] for entry in found["ranking"] if entry["method"] == "darts")
     assert f" ranks {rank} of 2, with " in found["verdict"].splitlines()[0]
     assert "not a like-for-like" not in found["verdict"]
     theirs, mine = Results("mine/stored/toy"), Results(found["tasks"]["toy"]["out"])
     assert mine.spec.task_settings == theirs.spec.task_settings
     assert summary(theirs)["trials"] == stored["trials"]
-    kept, whole = (each.curves(each.finals("bome"))[1] for each in (theirs, Results("first")))
+    kept, whole = (side.curves(side.finals("bome"))[1] for side in (theirs, Results("first")))
     assert kept == [(step, pytest.approx(row, rel=1e-4)) for step, row in whole]
     assert archive.spec_of(Path("mine/results/toy.json.xz")) == replace(mine.spec, command=None)
 
 
 def test_a_method_is_developed_beside_them_with_test_closed(stored, command):
     printed = command("leaderboard", "--methods", "itd", "--seeds", 0, "--json")
-    assert {each["method"] for each in printed.json["ranking"]} == {"itd", "bome"}
+    assert {entry["method"] for entry in printed.json["ranking"]} == {"itd", "bome"}
     assert "warning: the report" not in printed.stderr
     assert printed.json["tasks"]["toy"]["winners"]["itd"]["test"] == {}
     again = command("leaderboard", "--methods", "bome", "--seeds", 0, "--json").json
-    assert [each["method"] for each in again["ranking"]] == ["bome"]
+    assert [entry["method"] for entry in again["ranking"]] == ["bome"]
 
 
 def test_it_repeats_the_stored_result_or_scales_it_or_only_reports_it(stored, trained, command):

@@ -27,7 +27,7 @@ def test_each_winner_is_its_methods_best_finished_trial(digits_sweep):
     assert "test" not in json.dumps(result["trials"])
     for method, winner in result["winners"].items():
         finished = [
-            each for each in result["trials"] if (each["method"], each["status"]) == (method, "finished")
+            trial for trial in result["trials"] if (trial["method"], trial["status"]) == (method, "finished")
         ]
         best = min(finished, key=lambda trial: trial["metrics"]["val2_loss"])
         assert (winner["settings"], winner["metrics"]) == (best["settings"], best["metrics"])
@@ -74,7 +74,7 @@ def test_mlflow_has_one_run_a_trial_and_test_figures_only_after_selection(digits
         role: [run for run in runs if run.data.tags["bisweep.role"] == role]
         for role in ("search", "final", "control")
     }
-    assert [len(each) for each in by_role.values()] == [20, 4, 10]
+    assert [len(runs) for runs in by_role.values()] == [20, 4, 10]
     for run in runs:
         tags = run.data.tags
         assert run.info.status == "FINISHED"

@@ -150,7 +150,7 @@ def stored_runs(folder):
 def interface():
     commands = re.findall(r"^    (\w+) ", bisweep("--help"), re.MULTILINE)
     return {
-        "flags": {each: sorted(set(re.findall(r"--[a-z-]+", bisweep(each, "--help")))) for each in commands},
+        "flags": {name: sorted(set(re.findall(r"--[a-z-]+", bisweep(name, "--help")))) for name in commands},
         "list": json.loads(bisweep("list", "--json")),
         "run": json.loads(bisweep("run", "cleaning-digits", "bome", "--steps", "5", "--json")),
         "clean": json.loads(bisweep(*shlex.split(CLEAN))),

@@ -26,7 +26,7 @@ def is_kept(found, released, key=None):
     if isinstance(released, dict):
         return found is not None and all(is_kept(found.get(key), released[key], key) for key in released)
     if isinstance(released, list):
-        return all(any(is_kept(each, value) for each in found or ()) for value in released)
+        return all(any(is_kept(item, value) for item in found or ()) for value in released)
     return found == released
 
 

@@ -58,7 +58,7 @@ def check_on_cuda(cuda, through_a_file):
 
             scores = task.test(straight) | ({} if task.is_stream else task.validate(straight))
             assert not straight.diverged().any()
-            assert all(each.numel() == len(rows) for each in (scores | straight.diagnostics()).values())
+            assert all(score.numel() == len(rows) for score in (scores | straight.diagnostics()).values())
             assert on_cpu([saved, straight.learned(0), task.details(straight, 0)])
             if predictor := cloudpickle.loads(cloudpickle.dumps(task.predictor(straight, 0))):
                 assert on_cpu([predictor.example, predictor.module(predictor.example)])

@@ -25,7 +25,7 @@ def verdict(*tasks, **keywords):
 
 
 def places(found):
-    return [(each["method"], each["rank"], each["tied_with"]) for each in found.ranking]
+    return [(entry["method"], entry["rank"], entry["tied_with"]) for entry in found.ranking]
 
 
 def test_it_says_who_is_best_by_what_ratio_and_what_it_could_have_seen(repeated):
@@ -174,7 +174,7 @@ def test_methods_that_never_finish_lose_a_seed_or_cannot_run(invented):
     trials = {"never": [("diverged", None)], "fragile": DONE, "steady": DONE}
     scores = {"fragile": [0.99, None, 0.98], "steady": POOR}
     found = verdict(invented(trials, scores, left_out={"saba": "it needs a finite sum."}))
-    assert [each[:2] for each in places(found)] == [("steady", 1), ("fragile", 2), ("never", 3)]
+    assert [entry[:2] for entry in places(found)] == [("steady", 1), ("fragile", 2), ("never", 3)]
     assert found.ranking[-1]["tied_with"] == []
     assert "never never finished a trial, and is ranked last." in found.text
     assert "fragile has no finite score on 1 of 3 seeds" in found.text
@@ -226,7 +226,7 @@ def test_mean_ranks_over_tasks_are_scipys_and_their_bounds_follow_the_clear_lead
     tasks = [repeated(dict(zip("abc", row, strict=True)), task=name) for name, row in table.items()]
     expected = stats.rankdata([[sum(own) for own in row] for row in table.values()], axis=1).mean(axis=0)
     standings = rank_tasks(tasks)
-    assert [each.value for each in standings] == pytest.approx(expected)
+    assert [entry.value for entry in standings] == pytest.approx(expected)
     assert standings[0].bounds == pytest.approx((1, 5 / 3))
     assert standings[0].tied_with == ["b"]  # one clear lead in three tasks is not enough
     assert verdict(*tasks).text.startswith("Over 3 tasks, a has the best mean rank, 1.3")
@@ -235,13 +235,13 @@ def test_mean_ranks_over_tasks_are_scipys_and_their_bounds_follow_the_clear_lead
 def test_a_task_with_fewer_methods_is_stretched_and_the_verdict_says_who_missed_it(invented):
     whole = invented({}, {"a": GOOD, "b": NEARLY, "c": POOR}, task="t1")
     part = invented({}, {"a": POOR, "c": GOOD}, task="t2")
-    assert [each.value for each in rank_tasks([whole, part])] == [2, 2, 2]
+    assert [entry.value for entry in rank_tasks([whole, part])] == [2, 2, 2]
     assert "b ran on only some of the tasks, and is ranked on those." in verdict(whole, part).text
 
 
 def test_folders_of_one_task_are_one_comparison(invented):
     mine, theirs = invented({}, {"a": POOR}, folder="x"), invented({}, {"a": GOOD, "b": NEARLY}, folder="y")
-    assert [each["method"] for each in verdict(mine, theirs).ranking] == ["a (y)", "b", "a (x)"]
+    assert [entry["method"] for entry in verdict(mine, theirs).ranking] == ["a (y)", "b", "a (x)"]
 
 
 def test_a_profiles_ratios(invented):

@@ -35,7 +35,7 @@ def call(capsys, tmp_path, monkeypatch):
 def test_looking_around_imports_neither_ray_nor_mlflow(command):
     line = [sys.executable, "-X", "importtime", "-m", "bisweep", command]
     result = subprocess.run(line, capture_output=True, text=True, check=True)
-    imported = {each.rpartition("|")[2].strip() for each in result.stderr.splitlines()}
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "bisweep.orchestrator.cli.parser" in imported
     assert not imported & {"ray", "mlflow", *(["torch"] if command == "--help" else [])}
 
@@ -143,7 +143,7 @@ def test_a_mistake_exits_2_and_writes_nothing(call, tmp_path, line, words):
             "inner_steps must be",
         ),
     ],
-    ids=lambda each: each[:20],
+    ids=lambda line: line[:20],
 )
 def test_a_space_past_a_limit_is_refused(call, tmp_path, text, words):
     (tmp_path / "space.toml").write_text(text)

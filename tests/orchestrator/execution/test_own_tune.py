@@ -26,7 +26,7 @@ def test_tune_run_gives_what_run_does_and_finish_makes_a_sweep_folder(tmp_path, 
     assert result["winners"]["bome"]["settings"] == alone["settings"]
     assert result["winners"]["bome"]["test"]["accuracy"]["n"] == 1 and "frozen_v:bome" in result["controls"]
     assert len(Results("theirs").study("bome").trials) == 4
-    assert {each.role for job in trained for each in job.runs} == {"final", "control"}
+    assert {made.role for job in trained for made in job.runs} == {"final", "control"}
 
 
 @pytest.mark.slow

@@ -154,9 +154,9 @@ def test_values_of_many_kinds_are_compared_and_a_cache_is_not(tmp_path, registri
         (tmp_path / "script.py").write_text(SCRIPT.format(top=text))
         load_plugins([tmp_path / "script.py"])
         (module,) = (
-            each
-            for name, each in sys.modules.items()
-            if name.startswith("bisweep_plugin") and each.__file__ == str(tmp_path / "script.py")
+            loaded
+            for name, loaded in sys.modules.items()
+            if name.startswith("bisweep_plugin") and loaded.__file__ == str(tmp_path / "script.py")
         )
         before = fingerprint_of(module.Mine)
         module.Mine().memory()
@@ -180,7 +180,7 @@ def run(task="shifted", **options):
 
 
 def methods_of(jobs):
-    found = {each.method for job in jobs for each in job.runs}
+    found = {made.method for job in jobs for made in job.runs}
     jobs.clear()
     return found
 
@@ -202,8 +202,8 @@ def test_only_an_edited_method_runs_again_and_the_old_runs_stay(edit, trained, c
     assert second["winners"]["itd"] == first["winners"]["itd"]
     assert distance(second, "mine") == distance(run(out="fresh"), "mine") != distance(first, "mine")
 
-    old = [each for each in Results(first["out"]).superseded if each.role == "search"]
-    assert [each.metrics["distance"] for each in old] == [distance(first, "mine")]
+    old = [trial for trial in Results(first["out"]).superseded if trial.role == "search"]
+    assert [trial.metrics["distance"] for trial in old] == [distance(first, "mine")]
 
 
 def test_an_edited_task_is_refused_unless_results_are_kept(edit, trained):

@@ -192,7 +192,7 @@ def test_the_study_is_stored_and_the_winner_is_confirmed(trained, tracked):
 
     chosen = result["winners"]["walk"]
     assert chosen["confirmation"] == pytest.approx({"mean": chosen["metrics"]["distance"], "se": 0, "n": 3})
-    assert Counter(each.data.tags["bisweep.role"] for each in tracked("out")[1]) == {
+    assert Counter(copy.data.tags["bisweep.role"] for copy in tracked("out")[1]) == {
         "search": 12,
         "confirm": 6,
     }

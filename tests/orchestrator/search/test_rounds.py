@@ -134,5 +134,5 @@ def test_the_pruner_stops_the_worse_half(direction, stopped):
 
 def test_a_huge_grid_can_be_sampled(searched):
     many = [1.0 + index for index in range(100)]
-    settings = {"outer_lr": many, "eta": many, "theta_lr": [each / 1000 for each in many]}
+    settings = {"outer_lr": many, "eta": many, "theta_lr": [value / 1000 for value in many]}
     assert len(searched(plan_for(settings=settings, trials=10, steps=1)).runs()) == 10

@@ -65,7 +65,7 @@ def test_deleting_the_best_run_in_mlflow_does_not_change_the_winner(trained, tra
     def delete_first(tracker):
         tracker.flush()
         client, runs = tracked("out")
-        client.delete_run(min(runs, key=lambda each: each.data.metrics["distance"]).info.run_id)
+        client.delete_run(min(runs, key=lambda run: run.data.metrics["distance"]).info.run_id)
         return scores_of(tracker)
 
     monkeypatch.setattr(Tracker, "scores", delete_first)

@@ -114,7 +114,7 @@ def test_tensors_do_not_pile_up_with_the_steps(setup):
     try:
         for index, _ in enumerate(work(Job(runs_of("itd")), slim)):
             if index in (5, 25):
-                counts.append(sum(type(each) is torch.Tensor for each in gc.get_objects()))
+                counts.append(sum(type(held) is torch.Tensor for held in gc.get_objects()))
     finally:
         gc.enable()
     assert counts[1] <= counts[0]

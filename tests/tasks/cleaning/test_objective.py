@@ -58,7 +58,7 @@ def quantities(objective, v, theta, u, w):
 
 
 def assert_agree(closed, reference, given, tolerance):
-    expected = quantities(reference, *(each.double() for each in given))
+    expected = quantities(reference, *(tensor.double() for tensor in given))
     for ours, theirs in zip(quantities(closed, *given), expected, strict=True):
         torch.testing.assert_close(ours.double(), theirs, rtol=0, atol=tolerance * float(theirs.abs().max()))
 
@@ -102,7 +102,7 @@ def test_a_nan_stays_in_its_row(form):
     raw = FORMS[form][0]()
     closed, _ = objectives(raw, weighted=True)
     given = arguments(raw, torch.float32)
-    spoiled = [each.index_fill(0, torch.tensor(1), torch.nan) for each in given]
+    spoiled = [tensor.index_fill(0, torch.tensor(1), torch.nan) for tensor in given]
     for before, after in zip(quantities(closed, *given), quantities(closed, *spoiled), strict=True):
         assert torch.equal(before[[0, 2]], after[[0, 2]])
         assert after[1].isnan().all()
@@ -155,7 +155,7 @@ def test_touching_only_a_batchs_entries_of_v_changes_no_step(name, momentum, mon
     expected = saved_after_three_steps()
     monkeypatch.setattr(scattered, "LEAST_ENTRIES", 0)
     found = saved_after_three_steps()
-    assert all(type(each) is torch.Tensor for each in found.values())
+    assert all(type(tensor) is torch.Tensor for tensor in found.values())
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 

@@ -182,7 +182,7 @@ def test_cuda_equals_the_cpu(method, check_on_cuda):
 @pytest.mark.parametrize("method", ["bome", "soba", "saba", "stocbio", "vrbo"])
 def test_cuda_equals_the_cpu_where_a_batch_touches_little_of_v(method, check_on_cuda, needs_data):
     task = needs_data(TASKS["cleaning-mnist"]())
-    check_on_cuda(task, [task.configure(method, {"momentum": each}) for each in (0.0, 0.5, 0.9)])
+    check_on_cuda(task, [task.configure(method, {"momentum": momentum}) for momentum in (0.0, 0.5, 0.9)])
 
 
 @pytest.mark.slow

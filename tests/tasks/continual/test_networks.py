@@ -20,7 +20,7 @@ def random_start(network, generator, size=12):
     inputs = torch.rand(size, network.features, generator=generator)
     labels, tasks = (torch.randint(n, (size,), generator=generator) for n in (network.classes, 3))
     # Moved off the start, where biases are zero.
-    v, theta = (each + 0.02 * torch.randn(each.shape, generator=generator) for each in (v, theta))
+    v, theta = (tensor + 0.02 * torch.randn(tensor.shape, generator=generator) for tensor in (v, theta))
     return v, theta, Rows(inputs, labels, tasks)
 
 

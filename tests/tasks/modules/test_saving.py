@@ -107,7 +107,7 @@ def test_a_model_of_dictionaries_loads_with_torch_alone_on_any_device(made, weig
         torch.testing.assert_close(torch.from_numpy(found), theta(INPUTS, mask))
     assert "bisweep" not in (tmp_path / "model/requirements.txt").read_text()
     moved = mlflow.pyfunc.load_model(str(tmp_path / "model"), model_config={"device": "meta"})
-    assert {each.device.type for each in moved.get_raw_model().parameters()} == {"meta"}
+    assert {tensor.device.type for tensor in moved.get_raw_model().parameters()} == {"meta"}
 
 
 def test_frozen_weights_are_not_stored_but_built_again_and_recognised(made, trained, tmp_path, monkeypatch):

@@ -78,8 +78,8 @@ def test_step_rows_gives_a_full_batch_method_one_batch_a_step(augmented, trained
     for _ in range(2):
         seen.clear()
         learner.advance()
-        batches.append({(tuple(each["row"].tolist()), each["x"].sum().item()) for each in seen})
-    assert [len(each) for each in batches] == [2, 2] and not batches[0] & batches[1]  # f's and g's
+        batches.append({(tuple(batch["row"].tolist()), batch["x"].sum().item()) for batch in seen})
+    assert [len(drawn) for drawn in batches] == [2, 2] and not batches[0] & batches[1]  # f's and g's
     assert learner.meter.gradient == 2 * 4 * 6 and learner.rows_per_pass == 24
 
 
@@ -91,7 +91,7 @@ def test_paired_rows_are_the_same_in_f_and_g(method, augmented, trained):
     learner = trained(task, method, 0)
     seen.clear()
     learner.advance()
-    assert [len(rows) for rows in {tuple(each["row"].tolist()) for each in seen}] == [6]
+    assert [len(rows) for rows in {tuple(batch["row"].tolist()) for batch in seen}] == [6]
 
 
 @pytest.mark.parametrize(("method", "settings"), [("ttsa", {"batch_size": 8}), ("bome", {})])
@@ -106,7 +106,7 @@ def test_workers_read_every_batch_and_change_nothing(method, settings, augmented
         learner.advance()
     assert learner.task.validate(learner) == plain.task.validate(plain)
     torch.testing.assert_close(learner.save(0), plain.save(0), rtol=0, atol=0)
-    assert os.getpid() not in {each["process"][0].item() for each in seen}
+    assert os.getpid() not in {batch["process"][0].item() for batch in seen}
 
 
 def test_a_minibatch_run_reads_only_its_batches(made, weighted, trained):
@@ -164,7 +164,7 @@ def test_a_frozen_backbone_is_built_once_and_never_stored(made, trained):
     task = made(network=network)
     learner = [trained(task, method, rates=(0.1, 0.2)) for method in ("bome", "itd")][-1]
     assert len(built) == 1 and learner.state.theta.shape == (2, 1500)
-    shapes = {key: {name: x.shape for name, x in each.items()} for key, each in learner.learned(1).items()}
+    shapes = {key: {name: x.shape for name, x in own.items()} for key, own in learner.learned(1).items()}
     assert shapes == {"v": {"weights": (24,)}, "theta": {"1.weight": (3, 500)}}
 
 
@@ -172,7 +172,7 @@ def test_bfloat16_runs_the_layers_and_not_the_state(made, weighted, trained):
     kinds = set()
 
     def modules(task):
-        v, theta = (each.float() for each in weighted.modules(task))
+        v, theta = (module.float() for module in weighted.modules(task))
         theta[0].register_forward_hook(lambda layer, inputs, outputs: kinds.add(outputs.dtype))
         return v, theta
 
@@ -264,7 +264,7 @@ def test_cuda_has_the_derivatives_of_the_cpu(build, precision, method, made, wei
     task = made(
         {"precision": precision},
         network=lambda task: build(),
-        modules=lambda task: [each.float() for each in weighted.modules(task)],
+        modules=lambda task: [module.float() for module in weighted.modules(task)],
         features=lambda task, v, batch: (batch[0].float(), *batch[1:]),
     )
     rows = [task.configure(method, {"inner_lr": rate}) for rate in (0.01, 0.02)]

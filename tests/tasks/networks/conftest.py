@@ -36,7 +36,7 @@ def characters(count):
 
 def topics(seed):
     words = {"sci.space": ["orbit", "moon", "rocket"], "rec.sport.hockey": ["PUCK", "GOAL", "ICE"]}
-    return {topic: " ".join(random.Random(seed).choices(each, k=400)) for topic, each in words.items()}
+    return {topic: " ".join(random.Random(seed).choices(own, k=400)) for topic, own in words.items()}
 
 
 @pytest.fixture(scope="session")

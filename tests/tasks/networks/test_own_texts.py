@@ -14,7 +14,7 @@ from bisweep.tasks.networks import language, texts
 RECORDS = [f"Café {number} opens\u2028at {number % 12} o'clock.\nIt closes later." for number in range(20)]
 NAMES = ("a.txt", "b.txt", "corrupted")
 TEXT = "\n\n".join(RECORDS)
-LINES = "".join(json.dumps({"id": 1, "text": each}, ensure_ascii=False) + "\n" for each in RECORDS)
+LINES = "".join(json.dumps({"id": 1, "text": record}, ensure_ascii=False) + "\n" for record in RECORDS)
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_a_bad_source_is_refused_by_name(tiny, folder, name, contents, cause):
 
 def flags(*more):
     settings = ["sources=a.txt, b.txt,corrupted", "target=target.txt", "width=8", "context=4", "windows=8"]
-    return ["--steps=2", "--json", *(f"--set=task.{each}" for each in (*settings, *more))]
+    return ["--steps=2", "--json", *(f"--set=task.{setting}" for setting in (*settings, *more))]
 
 
 @pytest.mark.slow

@@ -91,7 +91,7 @@ def test_a_search_runs_with_test_absent(tiny, invented_data, tmp_path, monkeypat
 @pytest.mark.parametrize("name", ["representation-mnist", "weightnet-fashion", "fewshot-omniglot"])
 def test_validation_2_shares_no_image_with_training(tiny, name):
     train, val1, val2 = (
-        {each.numpy().tobytes() for each in tensors(tiny(name), split)[0].reshape(-1, 784)}
+        {image.numpy().tobytes() for image in tensors(tiny(name), split)[0].reshape(-1, 784)}
         for split in ("train", "val1", "val2")
     )
     assert not val2 & (train | val1)
@@ -104,7 +104,7 @@ def test_an_episode_has_other_drawings_of_the_same_characters_as_its_queries():
     )
     both = torch.cat([support, queries], dim=1)
     assert (both // 20).equal((both[:, :5] // 20).repeat(1, 5))
-    assert all(len(each.unique()) == 25 and len((each // 20).unique()) == 5 for each in both)
+    assert all(len(drawn.unique()) == 25 and len((drawn // 20).unique()) == 5 for drawn in both)
 
 
 def test_an_episode_cannot_ask_for_more_drawings_than_there_are(tiny):

@@ -79,4 +79,4 @@ def test_impossible_sizes_are_refused(settings, message):
 @pytest.mark.parametrize("method", METHODS)
 def test_cuda_equals_the_cpu(method, optimizer, check_on_cuda):
     settings = {"outer_optimizer": optimizer, "inner_optimizer": optimizer, "schedule": "cosine"}
-    check_on_cuda(SMALL, [SMALL.configure(method, settings | {"inner_lr": each}) for each in (0.01, 0.02)])
+    check_on_cuda(SMALL, [SMALL.configure(method, settings | {"inner_lr": rate}) for rate in (0.01, 0.02)])

@@ -34,7 +34,7 @@ def by_autograd(x, labels):
 
     def loss(half, theta, rows):
         logits = x[half][rows] @ theta.view(-1, FEATURES, CLASSES)
-        return torch.stack([cross_entropy(each, labels[half][rows]) for each in logits])
+        return torch.stack([cross_entropy(tensor, labels[half][rows]) for tensor in logits])
 
     def g(v, theta, rows):
         ridge = theta.view(-1, FEATURES, CLASSES).square() * v.exp().unsqueeze(2)
@@ -73,7 +73,7 @@ def test_a_nan_stays_in_its_row(data):
     v, theta, u = random_point(3)
     alone = oracles(inner, v[1:2], theta[1:2], u[1:2])
     theta[0], v[2] = torch.nan, torch.inf
-    torch.testing.assert_close([each[1:2] for each in oracles(inner, v, theta, u)], alone)
+    torch.testing.assert_close([tensor[1:2] for tensor in oracles(inner, v, theta, u)], alone)
 
 
 def test_cuda_equals_the_cpu(data, cuda):
@@ -81,7 +81,7 @@ def test_cuda_equals_the_cpu(data, cuda):
     on_gpu = closed_form(*data, device=cuda).inner.batch(rows)
     expected = oracles(closed_form(*data).inner.batch(rows), *point)
     torch.testing.assert_close(
-        oracles(on_gpu, *(each.cuda() for each in point)), expected, check_device=False
+        oracles(on_gpu, *(tensor.cuda() for tensor in point)), expected, check_device=False
     )
 
 

@@ -173,7 +173,7 @@ def test_bome_chosen_on_validation_2_beats_no_regularization_by_two_points(needs
 def test_cuda_equals_the_cpu(method, check_on_cuda, fetched):
     control = TASK.controls().get(method)
     gentle = [{"inner_lr": rate, "outer_lr": 1.0} for rate in (0.1, 0.2)]  # the defaults suit the real corpus
-    check_on_cuda(TASK, [control] if control else [TASK.configure(method, each) for each in gentle])
+    check_on_cuda(TASK, [control] if control else [TASK.configure(method, values) for values in gentle])
 
 
 @pytest.mark.parametrize("method", ["bome", "retraining"])

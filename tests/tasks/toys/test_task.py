@@ -116,7 +116,7 @@ def test_the_printed_form_is_scored_against_its_line_of_optima():
 @pytest.mark.parametrize("task", [CORESET, MINIMAX, NONSINGLETON])
 def test_every_method_has_the_toys_step_size(task):
     rate = 0.5 if task is NONSINGLETON else 0.05
-    assert {(each.inner_lr, each.outer_lr) for each in map(task.configure, METHODS)} == {(rate, rate)}
+    assert {(config.inner_lr, config.outer_lr) for config in map(task.configure, METHODS)} == {(rate, rate)}
 
 
 @pytest.mark.parametrize("name", ["paper", "quick"])
