@@ -30,7 +30,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     from bisweep.labels.cleaner import find
     from bisweep.labels.encoding.dataset import encode
-    from bisweep.labels.reading.files import output, read_tables, sample_path, writer
+    from bisweep.labels.output import output, sample_path, writer
+    from bisweep.labels.reading.files import read_tables
     from bisweep.labels.summary import added_columns, as_json, as_text
 
     given = {option.name: getattr(arguments, option.name) for option in fields(ReadingOptions)}

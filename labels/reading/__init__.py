@@ -1,1 +1,1 @@
-"""Tables as people save them: read from files, and written back with more columns."""
+"""Reads tables as people save them."""

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from bisweep.errors import UsageError
-from bisweep.labels.reading import files
+from bisweep.labels import output
 
 
 def test_it_finds_the_wrong_rows_and_estimates_their_share(
@@ -81,7 +81,7 @@ def test_a_failed_run_leaves_the_old_output_and_nothing_else(
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(files, "_write_as_typed", fill_the_disk)
+    monkeypatch.setattr(output, "_write_as_typed", fill_the_disk)
     path, out = save(doubtful), save("old", "out.csv")
     with pytest.raises(UsageError, match=r"cannot write.*No space left"):
         run_clean(path, out, "--overwrite")
@@ -132,7 +132,7 @@ def test_a_reviewers_work_is_overwritten_only_on_request(edit, save, run_clean, 
 
 def test_work_that_is_saved_during_a_run_is_kept(tmp_path):
     out = tmp_path / "out.csv"
-    with pytest.raises(UsageError, match="not as clean wrote it"), files.output(out, []):
+    with pytest.raises(UsageError, match="not as clean wrote it"), output.output(out, []):
         out.write_text("mine")
     assert out.read_text() == "mine"
 
