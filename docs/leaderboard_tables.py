@@ -13,10 +13,12 @@ from generated import table
 from bisweep.orchestrator import Results
 from bisweep.orchestrator.analysis.comparison import TaskComparison
 from bisweep.orchestrator.analysis.method_result import MethodResult
+from bisweep.orchestrator.analysis.wording import digits
 from bisweep.orchestrator.commands.archive import unpack
 from bisweep.orchestrator.commands.leaderboard import entries
+from bisweep.orchestrator.model.run import BLACK_BOX, FROZEN_V
 from bisweep.orchestrator.report.figures import canvas, curves
-from bisweep.orchestrator.report.tables.cells import interval, mean_of, number
+from bisweep.orchestrator.report.tables.cells import EMPTY, estimate, gap, mean_of
 
 PAGE = Path(__file__).with_name("leaderboard.md")
 FIGURE = Path(__file__).with_name("quadratic.png")
@@ -29,46 +31,52 @@ def load(folder: Path) -> Board:
 
 def overview(board: Board) -> Iterator[str]:
     def row(name: str, task: TaskComparison) -> list[object]:
-        first, outline = task.standings[0], task.spec
-        assert outline.budget
-        plain = [task.estimate(each).mean for each in task.controls if each.name not in task.display.oracles]
+        first, spec = task.standings[0], task.spec
+        assert spec.budget
+        results = (task.contestants[0], task.control(FROZEN_V), task.control(BLACK_BOX))
+        scores = (result and task.estimate(result) for result in results)
         return [
             f"[`{name}`](#{name})",
-            f"{outline.trials} × {outline.budget.amount:g}",
-            outline.seeds,
+            f"{spec.trials} × {spec.budget.amount:g}",
             first.title,
             f"{len(first.tied_with)} of {len(task.winners) - 1}",
-            number(first.value, 3).text,
-            number(min((each for each in plain if each is not None), default=None), 3).text,
+            *(digits(score.mean, 3) if score else EMPTY.text for score in scores),
         ]
 
-    heading = ("Task", "Trials × passes", "Seeds", "First", "Tied with it", "Its score", "Best plain control")
+    heading = ("Task", "Trials × passes", "First", "Tied with it", "Its score", "`frozen_v`", "`black_box`")
     yield table(heading, (row(*entry) for entry in board.items()))
 
 
 def tasks(board: Board) -> Iterator[str]:
     for name, task in board.items():
-        keys = [task.measure, *(key for key in task.test_keys if key == "test_accuracy")]
-
-        def scores(each: MethodResult, keys: list[str] = keys, task: TaskComparison = task) -> list[str]:
-            lost = f" ({task.lost(each)} of {len(each.runs)} diverged)" * bool(task.lost(each))
-            texts = [mean_of(each.by_seed(key).values()).text for key in keys]
-            return [texts[0] + lost, *texts[1:]]
-
-        standings, winners = task.standings, {each.name: each for each in task.winners}
-        rows = []
-        for each in standings:
-            leads = each is standings[0] or each.name in standings[0].tied_with
-            frozen = task.frozen.get(each.name)
-            title, own = f"**{each.title}**" if leads else each.title, winners[each.name]
-            gain = [interval(frozen and task.differences([(own, frozen)])[own, frozen]).text] * bool(
-                task.frozen
-            )
-            rows.append([each.rank, title, *scores(own), *gain])
-        rows += [["", f"*{each.title}*", *scores(each), *[""] * bool(task.frozen)] for each in task.controls]
+        titles = map(task.display.title, task.both_scores)
+        heading = ("Method", *titles, "ratio to the first", "searches", "seconds", "MiB")
         yield f"### {name}"
-        last = ["loss minus frozen v's"] * bool(task.frozen)
-        yield table(("Rank", "Method", *map(task.display.title, keys), *last), rows)
+        yield table(heading, [*_methods(task), *_controls(task)])
+
+
+def _methods(task: TaskComparison) -> Iterator[list[object]]:
+    first = task.standings[0]
+    for standing, winner in zip(task.standings, task.contestants, strict=True):
+        leads = standing is first or standing.name in first.tied_with
+        memory = [run.peak_memory / 2**20 for run in winner.finished if run.peak_memory]
+        yield [
+            f"**{standing.title}**" if leads else standing.title,
+            *_scores(task, winner),
+            gap(standing.gap).text,
+            standing.searches,
+            mean_of(winner.by_seed("seconds").values()).text,
+            digits(max(memory), 2) if memory else EMPTY.text,
+        ]
+
+
+def _controls(task: TaskComparison) -> Iterator[list[object]]:
+    for control in task.controls:
+        yield [f"*{control.title}*", _scores(task, control)[0], *[""] * (3 + len(task.both_scores))]
+
+
+def _scores(task: TaskComparison, result: MethodResult) -> list[str]:
+    return [estimate(task.estimate(result, key)).text for key in task.both_scores]
 
 
 def filled(text: str, board: Board) -> str:

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +58,8 @@ class Traced:
         if is_a_worker():
             (TRACE / f"began-{os.getpid()}").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
         learner = super().learner(pack)
+        if {"_warm_up", "_peak_memory"} & {frame.name for frame in traceback.extract_stack()}:
+            return learner  # its steps are thrown away
         advance = learner.advance
         runs = [f"{row} final={pack.final} seed={pack.seed}" for row in pack.rows]
 
