@@ -116,7 +116,9 @@ def main() -> None:
     if options.replay:
         return replay(options.replay, options.out, options.share)
 
-    command = f"-m bisweep compare {TASK} --methods bome,aid_cg,aid_fp,itd,f2sa --searches 4 --seeds 3".split()
+    command = (
+        f"-m bisweep compare {TASK} --methods bome,aid_cg,aid_fp,itd,f2sa --searches 4 --seeds 3".split()
+    )
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "compared")
         ours, _ = timed([*command, "--trials", options.trials, "--cost", options.cost], folder)

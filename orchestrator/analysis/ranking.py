@@ -7,6 +7,8 @@ best. Three things are added to the textbook's test:
 - A method whose differences from the best vary more than the pooled variance says has its own variance.
 - Methods fall behind from the last place upwards, so a worse one is never tied while a better one is behind.
 - The test is then repeated without them, as a step-down procedure is, which sharpens it for the others.
+
+A method with more scores that are not finite than another is ranked after it, without a test.
 """
 
 import math
@@ -63,7 +65,7 @@ def rank(
         values = pd.Series(column, dtype=float).clip(lower=floor)
         columns[name] = (np.log(values) if logarithmic else -values if maximise else values).fillna(math.inf)
     losses = pd.DataFrame(columns)
-    searches, lost = losses.count(), np.isinf(losses).sum()
+    searches, is_lost = losses.count(), np.isinf(losses)
     if losses.empty:
         return Ranking(pd.DataFrame(), logarithmic)
     losses = _with_lost_searches_finite(losses)
@@ -72,7 +74,12 @@ def rank(
     behind, margins = list[str](), dict.fromkeys(losses, math.inf)
     for look in looks:
         present = [name for name in losses if name not in behind and searches[name] >= look.searches]
-        block = {name: losses[name].to_numpy()[: look.searches] for name in present}
+        # A lost search has no size to test, and any stand-in for it would swamp the others' variance.
+        lost = is_lost[present].head(look.searches).sum()
+        if unsound := list(lost.index[lost > lost.min()]):
+            behind += unsound
+            leader = lost.idxmin()
+        block = {name: losses[name].to_numpy()[: look.searches] for name in present if name not in unsound}
         if len(block) > 1:
             tests.append(_Tukey(block, look.alpha, not logarithmic))
         while len(block) > 1:
@@ -86,7 +93,7 @@ def rank(
             behind += last
             block = {name: column for name, column in block.items() if last and name not in last}
 
-    gaps = losses.sub(losses[leader], axis=0).mean()
+    gaps, lost = losses.sub(losses[leader], axis=0).mean(), is_lost.sum()
     order = sorted(losses, key=lambda name: (name in behind, name != leader, gaps[name]))
     known = gaps.where((lost == 0) & (lost[leader] == 0))
     table = pd.DataFrame({"searches": searches, "lost": lost, "gap": known, "margin": margins}).loc[order]

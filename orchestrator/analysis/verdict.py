@@ -106,7 +106,8 @@ def _best(task: TaskComparison) -> Iterator[str]:
 
 def _best_method(task: TaskComparison, best: Standing, others: Sequence[Standing]) -> Iterator[str]:
     tied = [own for own in others if own.name in best.tied_with]
-    behind = [own for own in others if own not in tied]
+    lost = {winner.name for winner in task.contestants if task.lost(winner)}  # `_missing` speaks of those
+    behind = [own for own in others if own not in tied and own.name not in lost]
     score = _named_score(task, best.value)
     if tied:
         yield (

@@ -52,3 +52,11 @@ def test_a_method_that_a_task_lacks_is_left_out_with_the_reason(trained, unrende
     printed = command(*arguments, "--json")
     assert "er_ring is left out: it is not a method of toy-coreset" in printed.stderr
     assert [entry["method"] for entry in printed.json["ranking"]] == ["bome"]
+
+
+def test_a_method_whose_step_the_budget_cannot_hold_is_left_out_before_any_work(trained, unrendered, command):
+    flags = ["--cost", 20, "--trials", 2, "--searches", 1, "--seeds", 0, "--no-controls", "--json"]
+    found = command("compare", "lasso", "--methods", "meha,replay", *flags).json
+    assert {run.method for job in trained for run in job.runs} == {"meha"}
+    assert "Left out: replay (one step can cost " in found["verdict"]
+    assert "larger --cost" in command("compare", "lasso", "--methods", "replay", *flags, expect=2).stderr

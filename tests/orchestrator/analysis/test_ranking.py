@@ -64,6 +64,13 @@ def test_a_score_that_is_not_finite_outweighs_any_other():
     assert list(table.index) == ["steady", "lucky"] and math.isnan(table.loc["lucky", "gap"])
 
 
+def test_one_methods_lost_search_leaves_the_test_of_the_others_as_sharp():
+    others = {"best": [1, 1.1, 0.9, 1], "twice": [2.1, 2.1, 1.9, 2]}
+    ranking = rank(others | {"lost": [0.5, math.nan, 0.5, 0.5]}, FOUR)
+    assert list(ranking.table.index) == ["best", "twice", "lost"] and ranking.in_doubt() == ["best"]
+    assert ranking.resolution() == rank(others, FOUR).resolution()
+
+
 def test_scores_below_the_floor_are_equal_and_exact_ones_need_no_more_searches():
     assert len(rank({"a": [1e-30] * 4, "b": [1e-20] * 4}, FOUR, floor=1e-12).in_doubt()) == 2
     assert rank({"a": [0.5] * 4, "b": [0.51] * 4}, ADAPTIVE_LOOKS).in_doubt() == ["a"]

@@ -87,7 +87,7 @@ def test_the_limit_follows_from_earlier_steps(monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("segfault", "its worker crashed (Segmentation fault), in <lambda> at"),
+        ("segfault", "its worker crashed (Segmentation fault), in step at"),
         pytest.param("deaf", "made no progress for 0.5 s", marks=pytest.mark.slow),
     ],
 )
