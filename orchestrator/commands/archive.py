@@ -26,6 +26,8 @@ def pack(folder: Path, archive: Path) -> None:
     if not sweep.complete:
         raise UsageError(f"{folder} is unfinished")
     spec = replace(sweep.spec, name=archive.name.removesuffix(SUFFIX), tracking_uri=None, command=None)
+    # An archive outlives edits of bisweep's source. As across versions, the revision and the probe decide.
+    spec.task_code = replace(spec.task_code, version="")
     every = [*sweep.runs, *sweep.superseded]
     shown = [run for run in every if run.is_showcase]
     curves = dict(zip((run.key for run in shown), sweep.curves(shown), strict=True))

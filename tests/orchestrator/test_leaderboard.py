@@ -38,7 +38,9 @@ def test_a_users_method_runs_alone_on_the_stored_budget_and_is_ranked_beside_the
     assert summary(theirs)["trials"] == stored["trials"]
     kept, whole = (side.curves(side.finals("bome"))[1] for side in (theirs, Results("first")))
     assert kept == [(step, pytest.approx(row, rel=1e-4)) for step, row in whole]
-    assert archive.spec_of(Path("mine/results/toy.json.xz")) == replace(mine.spec, command=None)
+    archived = archive.spec_of(Path("mine/results/toy.json.xz"))
+    assert replace(archived, task_code=mine.spec.task_code) == replace(mine.spec, command=None)
+    assert not archived.task_code.changes(replace(mine.spec.task_code, built_in="since edited"))
 
 
 def test_a_method_is_developed_beside_them_with_test_closed(stored, command):
