@@ -27,6 +27,7 @@ from bisweep.orchestrator.store.folder import (
     sweep_folders,
     write_json,
 )
+from bisweep.search_spaces.shortlist import with_shortlist
 from bisweep.tasks import TASKS
 
 
@@ -84,15 +85,17 @@ def _options_by_task(names: list[str], options: Options) -> dict[str, tuple[str,
             raise UsageError(f"the task {name} is named twice")
         if Path(name).name != name or name.lower() in ("..", "report", COMPARISON, RESULT):
             raise UsageError(f"the task {name!r} needs another name, since a folder is named after it")
-    asked = None if options.methods is None else names_in(options.methods)
+    given = None if options.methods is None else names_in(options.methods)
+    wanted = {method for kind in kinds.values() for method in with_shortlist(given or (), kind)}
     known = {method for kind in kinds.values() for method in kind.methods()}
-    for method in sorted(set(asked or ()) - known):
+    for method in sorted(wanted - known):
         elsewhere = any(method in kind.methods() for kind in TASKS.values())
-        if not elsewhere or not set(asked or ()) & known:
+        if not elsewhere or not wanted & known:
             raise UnknownName("method", method, known)
 
     found = {}
     for name, kind in kinds.items():
+        asked = given and with_shortlist(given, kind)
         lacking = {
             method: f"it is not a method of {name}" for method in asked or () if method not in kind.methods()
         }

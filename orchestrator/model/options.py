@@ -35,7 +35,9 @@ class Options:
     None leaves a choice to the search space, the task or the machine.
     """
 
-    methods: Sequence[str] | None = option(None, "default: the space's; for `auto`, all", "A,B")
+    methods: Sequence[str] | None = option(
+        None, "or `shortlist`; default: the space's, all for `auto`", "A,B"
+    )
     space: str | Path | None = option(
         None, "a built-in space or a TOML file (default: paper for sweep, auto for compare)", "NAME|FILE"
     )

@@ -28,6 +28,7 @@ from bisweep.orchestrator.store.upgrade import format_2_axes
 from bisweep.search_spaces import load_space
 from bisweep.search_spaces.axes import Choices, Range
 from bisweep.search_spaces.method_space import MethodSpace
+from bisweep.search_spaces.shortlist import with_shortlist
 from bisweep.search_spaces.space import Space, blaming
 from bisweep.settings import Settings
 from bisweep.tasks import TASKS, Task
@@ -165,7 +166,7 @@ def method_names(task: type[Task], asked: Sequence[str] | None, space: Space) ->
         return list(space.methods or every or space.by_method or load_space(task, "paper").methods)
     if not names_in(asked):
         raise UsageError("--methods names no method")
-    return names_in(asked)
+    return with_shortlist(names_in(asked), task)
 
 
 def describe(task: Task, spaces: Mapping[str, MethodSpace], budget: Budget, **choices: Any) -> SweepSpec:

@@ -1,6 +1,9 @@
 from pathlib import Path
 
 from bisweep.orchestrator import Results
+from bisweep.orchestrator.commands.compare import plan_comparison
+from bisweep.orchestrator.model.options import Options
+from bisweep.search_spaces.shortlist import SHORTLISTS
 
 PLUGIN = """
 from dataclasses import dataclass
@@ -60,3 +63,9 @@ def test_a_method_whose_step_the_budget_cannot_hold_is_left_out_before_any_work(
     assert {run.method for job in trained for run in job.runs} == {"meha"}
     assert "Left out: replay (one step can cost " in found["verdict"]
     assert "larger --cost" in command("compare", "lasso", "--methods", "replay", *flags, expect=2).stderr
+
+
+def test_the_shortlist_follows_each_tasks_kind_and_takes_more_methods():
+    _, plans = plan_comparison("quadratic,lasso", Options(methods="shortlist,meha"))
+    assert list(plans["quadratic"].spaces) == [*SHORTLISTS["quadratic"], "meha"]
+    assert set(plans["lasso"].spaces) == {*SHORTLISTS["penalty"], "meha"}

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from bisweep import pauses
 from bisweep.methods import METHODS
 from bisweep.orchestrator.model.budget import Budget
 from bisweep.orchestrator.model.run import Run
 from bisweep.orchestrator.store.checkpoints import Checkpoints, open_storage
-from bisweep.orchestrator.training import stopwatch
 from bisweep.orchestrator.training.jobs import Job, work
 from bisweep.orchestrator.training.setup import Setup
 from bisweep.tasks import TASKS
@@ -34,8 +34,8 @@ def final(tmp_path):
 @pytest.mark.parametrize(("budget", "role"), [(Budget(8), "final"), (Budget.parse("8 seconds"), "search")])
 def test_seconds_leave_out_warming_up_and_waiting_for_a_core(final, monkeypatch, budget, role):
     machine = SimpleNamespace(now=0.0, queued=0.0, is_warm=False)
-    monkeypatch.setattr(stopwatch, "time", SimpleNamespace(perf_counter=lambda: machine.now))
-    monkeypatch.setattr(stopwatch, "_seconds_queued", lambda: machine.queued)
+    monkeypatch.setattr(pauses, "time", SimpleNamespace(perf_counter=lambda: machine.now))
+    monkeypatch.setattr(pauses, "queued", lambda: machine.queued)
 
     @dataclass(frozen=True)
     class Crowded(METHODS["bome"]):

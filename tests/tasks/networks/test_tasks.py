@@ -40,6 +40,8 @@ def test_every_method_moves_v(each_task):
     for name, method in METHODS.items():
         if method.__module__.startswith("bisweep."):
             short = dict.fromkeys({"inner_steps", "solver_steps"} & method.specs().keys(), 1)
+            if name == "bome":  # its v rests while f's own gradient closes the gap at the rate η
+                short["eta"] = 2.0
             learner = trained(each_task, name, 3, **short)
             assert not learner.diverged().any(), name
             assert not learner.state.v[0].equal(learner.cache.networks.start()[0]), name

@@ -134,7 +134,7 @@ def test_spaces_hold_the_papers_grid_and_search_every_other_method(task, name):
 @pytest.mark.parametrize(("name", "values"), [("eta", [0.1, 0.5, 0.9]), ("inner-steps", [1, 10, 100])])
 def test_coreset_ablations(name, values):
     space = load_space(CORESET, name)
-    groups = space.for_method("bome", CORESET.configure("bome"), grid=True).split(space.by)
+    groups = space.for_method("bome", CORESET.configure("bome"), grid=True).split([space.by])
     assert {key: group.size() for key, group in groups.items()} == {
         f"bome[{space.by}={value}]": 1 for value in values
     }
