@@ -26,11 +26,7 @@ from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.model.spec import ADAPTIVE_LOOKS, Look
 from bisweep.orchestrator.planning.plan import make_plan
 
-CASES = [
-    "cleaning-digits:bome,aid_cg,soba:100",
-    "quadratic:bome,aid_cg,soba:50",
-    "learned-features:bome,aid_cg:20",
-]
+CASES = ["cleaning-digits:bome,aid_cg:100", "quadratic:bome,aid_cg:50", "learned-features:bome:20"]
 PLUGINS = [str(Path(__file__).parents[1] / "examples" / "learned_features.py")]
 GAPS = (0.1, 0.2, 0.4)
 
@@ -94,8 +90,8 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", default=CASES, metavar="TASK:METHODS:PASSES")
     parser.add_argument("--trials", type=int, help="of one search; by default, as in compare")
     parser.add_argument("--looks", nargs="+", metavar="SEARCHES:ALPHA", help="by default, as in compare")
-    parser.add_argument("--copies", type=int, default=4)
-    parser.add_argument("--verdicts", type=int, default=1000)
+    parser.add_argument("--copies", type=int, default=3)
+    parser.add_argument("--verdicts", type=int, default=300)
     parser.add_argument("--out", type=Path, default=Path("sweeps/verdict"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
