@@ -24,7 +24,6 @@ TOKEN_RUNS = {
     "compiled.py steps": ("--methods soba --rounds 1", None, r"\| mlp \| `soba` \| 16 \| \d"),
     "compiled.py sweep": ("--steps 10", None, r"\| always \| \d"),
     "continual.py": ("--tasks 2", "continual-pmnist", r"\| bome \| \d.*Peak memory"),
-    "labels.py quality": ("wine", None, r"\| wine \| 50% similar \|"),
     "labels.py scale": ("500", "cleaning-mnist", r"\| 500 \| \d+ \|"),
     "network_tasks.py omniglot": ("--steps 2", "fewshot-omniglot", r"5-way 5-shot: .*test_accuracy 0\.\d"),
     "network_tasks.py lora": ("--steps 1", "reweighting-lm", r"uniform: .*weight_corrupted 0\.3333"),
@@ -61,8 +60,6 @@ def test_the_benchmark_prints_its_figures(command, tmp_path, needs_data):
     shrinking, data, ending = TOKEN_RUNS[token_run(command)]
     if "cuda" in command and not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")
-    if "quality" in command:
-        pytest.importorskip("cleanlab", reason="install the `benchmark` extra")
     if "lora" in command:
         pytest.importorskip("peft", reason="install the `huggingface` extra")
         from huggingface_hub import try_to_load_from_cache

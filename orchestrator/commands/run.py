@@ -22,7 +22,7 @@ from bisweep.orchestrator.planning.overrides import (
 from bisweep.orchestrator.planning.plan import choose_budget
 from bisweep.orchestrator.planning.plugins import load_plugins
 from bisweep.orchestrator.planning.preflight import try_out
-from bisweep.orchestrator.planning.step_cost import check_step_cost
+from bisweep.orchestrator.planning.step_cost import StepCosts
 from bisweep.orchestrator.training.devices import local_device, repeatably
 from bisweep.orchestrator.training.failures import RUN_ERRORS, from_exception
 from bisweep.orchestrator.training.loop import Training
@@ -70,7 +70,7 @@ class Single:
         ):
             note(text)
         task.prepare()
-        check_step_cost(task, budget, [single.method])
+        StepCosts(task, budget, single.method).check(single.method, [{}])
         found = try_out(task, {name: single.method})
         if found.refused:
             raise UsageError(f"{name} cannot run on {task.name}: {found.refused[name]}")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -24,6 +25,7 @@ from bisweep.orchestrator.planning.overrides import (
     owners,
 )
 from bisweep.orchestrator.planning.plugins import load_plugins
+from bisweep.orchestrator.planning.step_cost import StepCosts
 from bisweep.orchestrator.store.upgrade import format_2_axes
 from bisweep.search_spaces import load_space
 from bisweep.search_spaces.axes import Choices, Range
@@ -80,6 +82,10 @@ class Plan:
             if "bome" in self.task.methods()
             else next(iter(self.examples().values()))
         )
+
+    @cached_property
+    def step_costs(self) -> StepCosts:
+        return StepCosts(self.task, self.budget, self.plain_method())
 
     def without(self, reasons: Mapping[str, str]) -> "Plan":
         """The plan with these methods left out."""

@@ -1,14 +1,16 @@
 """Tries the task and the methods out before any work."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
 
 from bisweep.errors import NeedsGpu, UsageError
 from bisweep.log import logger, note
 from bisweep.methods.core.support import check_optimizers
 from bisweep.orchestrator.codehash.probe import returns_from_its_steps
-from bisweep.orchestrator.planning.plan import Plan
-from bisweep.orchestrator.planning.step_cost import check_step_cost, corners, too_dear
+from bisweep.orchestrator.planning.plan import POINTS_CHECKED, Plan
 from bisweep.registry import is_built_in
+from bisweep.search_spaces.method_space import MethodSpace
 from bisweep.settings import Settings
 from bisweep.tasks import DataError, Preflight, Task
 
@@ -28,7 +30,7 @@ def drop_unsupported_methods(plan: Plan, allowed: bool) -> tuple[Plan, list[str]
     """
     for space in plan.spaces.values():
         check_optimizers(space.defaults, space.axes)
-    dearest = [check_step_cost(plan.task, plan.budget, corners(space)) for space in plan.spaces.values()]
+        plan.step_costs.check(space.defaults, islice(space.corners(), POINTS_CHECKED))
     for text in plan.notes:
         note(text)
     try:
@@ -37,8 +39,11 @@ def drop_unsupported_methods(plan: Plan, allowed: bool) -> tuple[Plan, list[str]
         if not plan.options.address or plan.options.device == "cpu":
             raise
         return plan, [f"this node has no GPU, so the task's derivatives have not been checked: {error}"]
-    refused = dict(found.refused)
-    refused.update(too_dear(plan, [config for config in dearest if config and config.name not in refused]))
+    refused = {
+        space.method: f"its shortest step would overrun the budget of {plan.budget}; raise --cost"
+        for space in plan.without(found.refused).spaces.values()
+        if _is_too_dear(plan, space)
+    } | dict(found.refused)
     remaining = plan.without(refused)
     if refused and not (allowed and remaining.spaces):
         by_reason: dict[str, list[str]] = {}
@@ -57,3 +62,14 @@ def try_out(task: Task, methods: Mapping[str, Settings]) -> Preflight:
     if not is_built_in(type(task)) or type(task).preflight is not Task.preflight:
         methods = {name: method for name, method in methods.items() if returns_from_its_steps(method)}
     return task.preflight(methods)
+
+
+def _is_too_dear(plan: Plan, space: MethodSpace) -> bool:
+    """Whether the budget holds a step at no corner of the space."""
+    found = False
+    for point in islice(space.corners(), POINTS_CHECKED):
+        with suppress(ValueError, AssertionError):  # the method itself may refuse a corner
+            if plan.step_costs.affords(space.defaults.create(space.settings(point))):
+                return False
+            found = True
+    return found

@@ -47,12 +47,14 @@ class Round:
         return len(self.runs) == self.size
 
     def add(self, point: Point, axes: Mapping[str, Axis]) -> bool:
-        """Add a trial at this point, unless it has been tried or the method itself refuses it."""
+        """Add a trial at this point, unless it has been tried, or the method or the budget refuses it."""
         strategy, space = self._strategy, self._strategy.space
         proposal = {name: axis.values[0] for name, axis in axes.items() if not is_varied(axis)} | dict(point)  # type: ignore[union-attr]
         try:
             settings = space.settings(proposal)
         except (ValueError, AssertionError):
+            return False
+        if strategy.spec.auto and not strategy.plan.step_costs.affords(space.defaults.create(settings)):
             return False
         run = Run(
             "search",

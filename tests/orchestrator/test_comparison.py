@@ -61,8 +61,14 @@ def test_a_method_whose_step_the_budget_cannot_hold_is_left_out_before_any_work(
     flags = ["--cost", 20, "--trials", 2, "--searches", 1, "--seeds", 0, "--no-controls", "--json"]
     found = command("compare", "lasso", "--methods", "meha,replay", *flags).json
     assert {run.method for job in trained for run in job.runs} == {"meha"}
-    assert "Left out: replay (one step can cost " in found["verdict"]
-    assert "larger --cost" in command("compare", "lasso", "--methods", "replay", *flags, expect=2).stderr
+    assert "Left out: replay (its shortest step would overrun" in found["verdict"]
+    assert "raise --cost" in command("compare", "lasso", "--methods", "replay", *flags, expect=2).stderr
+
+
+def test_a_search_passes_over_the_steps_that_the_budget_cannot_hold(trained, command):
+    flags = ["--space", "auto", "--cost", 20, "--trials", 12, "--seeds", 0, "--set", "task.inner_rows=256"]
+    trials = command("sweep", "quadratic", "--methods", "vrbo", *flags, "--json").json["trials"]
+    assert len(trials) == 12 and max(trial["metrics"]["oracle_cost"] for trial in trials) <= 100
 
 
 def test_the_shortlist_follows_each_tasks_kind_and_takes_more_methods():
