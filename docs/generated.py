@@ -33,7 +33,9 @@ def table(heading: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def commands() -> Iterator[str]:
-    (subcommands,) = (each for each in parser()._actions if isinstance(each, argparse._SubParsersAction))
+    (subcommands,) = (
+        action for action in parser()._actions if isinstance(action, argparse._SubParsersAction)
+    )
     for name, command in subcommands.choices.items():
         yield f"## bisweep {name}\n\n{command.description[0].upper()}{command.description[1:]}."
         yield table(("Argument", "Meaning"), map(_argument, command._actions[1:]))

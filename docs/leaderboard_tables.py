@@ -6,8 +6,10 @@ python docs/leaderboard_tables.py
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 
+import pandas as pd
 from generated import table
 
 from bisweep.orchestrator import Results
@@ -19,9 +21,19 @@ from bisweep.orchestrator.commands.leaderboard import entries
 from bisweep.orchestrator.model.run import BLACK_BOX, FROZEN_V
 from bisweep.orchestrator.report.figures import canvas, curves
 from bisweep.orchestrator.report.tables.cells import EMPTY, estimate, gap, mean_of
+from bisweep.search_spaces.shortlist import kind_of
+from bisweep.tasks import TASKS
 
 PAGE = Path(__file__).with_name("leaderboard.md")
 FIGURE = Path(__file__).with_name("quadratic.png")
+PROBLEMS = {
+    "rows": "A linear model, with a weight for each row or feature",
+    "networks": "A network, or any other `ModuleTask`",
+    "quadratic": "A well-conditioned sum over rows, to be solved precisely",
+    "penalty": "A penalty that is not smooth",
+    "constraints": "Constraints that couple v and θ",
+    "training run": "A start or a schedule for training",
+}
 Board = dict[str, TaskComparison]
 
 
@@ -45,6 +57,34 @@ def overview(board: Board) -> Iterator[str]:
 
     heading = ("Task", "Trials × passes", "First", "Tied with it", "Its score", "`frozen_v`", "`black_box`")
     yield table(heading, (row(*entry) for entry in board.items()))
+
+
+def shortlists(board: Board) -> Iterator[str]:
+    rows = [
+        [PROBLEMS[kind], ", ".join(f"`{name}`" for name in names)] for kind, names in leaders(board).items()
+    ]
+    yield table(("Your problem", "Try first"), rows)
+
+
+def leaders(board: Board) -> dict[str, tuple[str, ...]]:
+    """For each kind of problem, the three best by mean rank on validation 2 that ran on all its tasks."""
+    found = {}
+    for kind in PROBLEMS:
+        kin = [task for task in board.values() if kind_of(TASKS[task.spec.task]) == kind]
+        scores = pd.DataFrame([_on_validation(task) for task in kin]).dropna(axis=1)
+        found[kind] = tuple(scores.rank(axis=1).mean().nsmallest(3).index)
+    return found
+
+
+def _on_validation(task: TaskComparison) -> dict[str, float]:
+    """Each method's geometric mean over the searches that all have."""
+    shared, criterion = min(len(winner.searches) for winner in task.winners), task.spec.criterion
+    return {
+        winner.name: geometric_mean(
+            criterion.of(search.trial) for search in winner.searches[:shared] if search.trial
+        )
+        for winner in task.winners
+    }
 
 
 def tasks(board: Board) -> Iterator[str]:
@@ -80,7 +120,7 @@ def _scores(task: TaskComparison, result: MethodResult) -> list[str]:
 
 
 def filled(text: str, board: Board) -> str:
-    parts = {part.__name__: "\n\n".join(part(board)) for part in (overview, tasks)}
+    parts = {part.__name__: "\n\n".join(part(board)) for part in (overview, shortlists, tasks)}
     pattern = r"(<!-- begin (\w+) -->\n).*?(<!-- end \2 -->)"
     return re.sub(pattern, lambda found: f"{found[1]}\n{parts[found[2]]}\n\n{found[3]}", text, flags=re.S)
 

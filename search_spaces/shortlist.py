@@ -6,12 +6,12 @@ from bisweep.tasks import ModuleTask, Task
 
 WORD = "shortlist"
 SHORTLISTS = {
-    "rows": ("bome", "itd", "soba"),
-    "networks": ("bome", "itd", "soba"),
-    "quadratic": ("srba", "saba", "soba"),
-    "penalty": ("aid_cg", "aid_fp", "itd"),
+    "rows": ("amigo", "borep", "f2sa"),
+    "networks": ("itd", "f2sa", "amigo"),
+    "quadratic": ("saba", "srba", "soba"),
+    "penalty": ("meha", "aid_fp", "aid_cg"),
     "constraints": ("gaffa", "blocc"),
-    "training run": ("replay", "itd"),
+    "training run": ("itd", "replay"),
 }
 
 

@@ -16,6 +16,7 @@ from bisweep.orchestrator.cli.parser import parser
 from bisweep.orchestrator.commands.compare import plan_comparison
 from bisweep.orchestrator.model.options import Options
 from bisweep.orchestrator.planning.plan import make_plan
+from bisweep.search_spaces.shortlist import SHORTLISTS
 from bisweep.tasks import TASKS
 
 CHECKOUT = Path(__file__).parents[1]
@@ -157,8 +158,10 @@ def test_each_sweep_of_the_reproduction_makes_a_plan_and_has_its_own_report(expe
         assert make_plan(sweep.task, Options(**sweep_options(sweep))).spaces
 
 
+@pytest.mark.slow
 def test_the_leaderboards_tables_are_those_of_the_stored_results(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(CHECKOUT / "docs")
     tables = runpy.run_path(str(CHECKOUT / "docs/leaderboard_tables.py"))
-    page = tables["PAGE"].read_text()
-    assert "| 1 | **" in page and tables["filled"](page, tables["load"](tmp_path)) == page
+    page, board = tables["PAGE"].read_text(), tables["load"](tmp_path)
+    assert "\n| **" in page and tables["filled"](page, board) == page
+    assert tables["leaders"](board) == SHORTLISTS

@@ -1,11 +1,12 @@
 """`bisweep leaderboard`: `compare`'s sweep on each task, with the budget that its stored result had."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bisweep.errors import UnknownName, UsageError
+from bisweep.log import note
 from bisweep.orchestrator.analysis.comparison import Comparison
 from bisweep.orchestrator.analysis.results import Results
 from bisweep.orchestrator.analysis.verdict import places
@@ -16,6 +17,7 @@ from bisweep.orchestrator.model.run import digest
 from bisweep.orchestrator.model.spec import FORMAT, SweepSpec
 from bisweep.orchestrator.planning.plan import Plan, make_plan
 from bisweep.orchestrator.planning.plugins import load_plugins
+from bisweep.orchestrator.planning.preflight import Unsupported
 from bisweep.orchestrator.planning.resume import stored_spec
 from bisweep.orchestrator.report.writer import write_report
 from bisweep.orchestrator.store.folder import COMPARISON, DEFAULT_PARENT, check_ours, locked, write_json
@@ -52,7 +54,8 @@ def leaderboard(
         plans = {
             name: plan_like(specs[name], replace(options, out=out / name), scale) for name in chosen if run
         }
-        sweeps = {name: Sweep.checked(plan, leave_out=True) for name, plan in plans.items()}
+        sweeps = _checked(plans, may_skip=not names)
+        stored = [name for name in stored if name in sweeps or not run]
         with locked(out):
             parts = [*(f"stored/{name}" for name in stored), *sweeps]
             write_json(out / COMPARISON, {"format": FORMAT, "tasks": parts})
@@ -68,6 +71,21 @@ def leaderboard(
             )
     text = "\n".join([*own, verdict.text])
     return {"tasks": summaries, "ranking": verdict.ranking, "verdict": text, "report": str(files[0])}
+
+
+def _checked(plans: Mapping[str, Plan], may_skip: bool) -> dict[str, Sweep]:
+    """A sweep for each plan; if `may_skip`, only on the tasks where any of the methods can run."""
+    sweeps = {}
+    for name, plan in plans.items():
+        try:
+            sweeps[name] = Sweep.checked(plan, leave_out=True)
+        except Unsupported as error:
+            if not may_skip:
+                raise
+            note(str(error))
+    if plans and not sweeps:
+        raise UsageError("the methods can run on no task of the leaderboard")
+    return sweeps
 
 
 def plan_like(stored: SweepSpec, options: Options, scale: int = 1) -> Plan:

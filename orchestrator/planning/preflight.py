@@ -15,6 +15,10 @@ from bisweep.settings import Settings
 from bisweep.tasks import DataError, Preflight, Task
 
 
+class Unsupported(UsageError):
+    """The task refuses methods that the command cannot do without."""
+
+
 def fetch_ahead(task: Task) -> None:
     """Download test. It is not needed until the search is over, so a failure only warns."""
     try:
@@ -53,7 +57,7 @@ def drop_unsupported_methods(plan: Plan, allowed: bool) -> tuple[Plan, list[str]
             f"{', '.join(names)} cannot run on {plan.task.name}: {reason}"
             for reason, names in by_reason.items()
         )
-        raise UsageError("\n".join(lines))
+        raise Unsupported("\n".join(lines))
     return remaining, list(found.warnings)
 
 

@@ -1,4 +1,5 @@
 import lzma
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from bisweep.orchestrator.commands import archive
 from bisweep.orchestrator.commands import leaderboard as board
 
 PLUGIN = Path(__file__).parents[2] / "examples" / "new_method.py"
+LASSO = board.entries()["lasso"]
 
 
 @pytest.fixture
@@ -41,6 +43,14 @@ def test_a_users_method_runs_alone_on_the_stored_budget_and_is_ranked_beside_the
     archived = archive.spec_of(Path("mine/results/toy.json.xz"))
     assert replace(archived, task_code=mine.spec.task_code) == replace(mine.spec, command=None)
     assert not archived.task_code.changes(replace(mine.spec.task_code, built_in="since edited"))
+
+
+def test_a_task_that_refuses_the_method_is_skipped_unless_it_was_named(stored, command):
+    shutil.copy(LASSO, board.STORED)
+    flags = ["--methods", "bsg1", "--seeds", 0, "--json"]
+    printed = command("leaderboard", *flags)
+    assert list(printed.json["tasks"]) == ["toy"] and "bsg1 cannot run on lasso" in printed.stderr
+    assert "cannot honour" in command("leaderboard", "--tasks", "lasso", *flags, expect=2).stderr
 
 
 def test_a_method_is_developed_beside_them_with_test_closed(stored, command):
