@@ -65,13 +65,13 @@ def theirs(benchopt: subprocess.Popen, method: str, batch: int, steps: int) -> f
 def write_rows(task: Any, path: Path) -> None:
     if task.family == "cleaning":
         data = lean_cleaning.load(task)
-        splits = [{"x": each.x.T.contiguous(), "y": each.y} for each in (data.train, data.validation1)]
+        splits = [{"x": split.x.T.contiguous(), "y": split.y} for split in (data.train, data.validation1)]
         sizes = data.theta0.numel(), len(data.train.y)
     else:
         data = task.prepared(0)
         splits = [
-            {"offsets": each.x.offsets, "columns": each.x.columns, "x": each.x.entries, "y": each.labels}
-            for each in (data.train, data.validation1)
+            {"offsets": split.x.offsets, "columns": split.x.columns, "x": split.x.entries, "y": each.labels}
+            for split in (data.train, data.validation1)
         ]
         sizes = data.theta0.numel(), data.train.x.width
     named = zip(("train", "val1"), splits, strict=True)
@@ -110,7 +110,7 @@ def main() -> None:
                 ]
                 rounds = [[1000 * side() for side in sides] for _ in range(options.rounds)]
                 jax, *found = map(statistics.median, zip(*rounds, strict=True))
-                speeds = " | ".join(f"{jax / each:.2f}" for each in found)
+                speeds = " | ".join(f"{jax / own:.2f}" for own in found)
                 print(f"| `{method}` | {batch} | {jax:.3g} | {speeds} |", flush=True)
 
 

@@ -95,7 +95,7 @@ def python() -> Iterator[str]:
 def _keywords(member: Any) -> Iterator[str]:
     """The fields that declare their own meaning."""
     if member is sweep:
-        rows = ((f"`{each.name}`", each.metadata["about"]) for each in fields(Options) if each.metadata)
+        rows = ((f"`{flag.name}`", flag.metadata["about"]) for flag in fields(Options) if flag.metadata)
         yield table(("Keyword", "Meaning"), rows)
     elif isinstance(member, type) and issubclass(member, Settings):
         yield from _specs(member)
