@@ -70,7 +70,7 @@ def write_rows(task: Any, path: Path) -> None:
     else:
         data = task.prepared(0)
         splits = [
-            {"offsets": split.x.offsets, "columns": split.x.columns, "x": split.x.entries, "y": each.labels}
+            {"offsets": split.x.offsets, "columns": split.x.columns, "x": split.x.entries, "y": split.labels}
             for split in (data.train, data.validation1)
         ]
         sizes = data.theta0.numel(), data.train.x.width
