@@ -112,7 +112,7 @@ def _methods(task: TaskComparison) -> Iterator[list[object]]:
 
 def _controls(task: TaskComparison) -> Iterator[list[object]]:
     for control in task.controls:
-        yield [f"*{control.title}*", _scores(task, control)[0], *[""] * (3 + len(task.both_scores))]
+        yield [f"*{control.title}*", _scores(task, control)[0]]  # Markdown leaves the other cells empty
 
 
 def _scores(task: TaskComparison, result: MethodResult) -> list[str]:

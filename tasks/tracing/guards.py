@@ -37,11 +37,15 @@ class Reads:
     @contextmanager
     def listening(self) -> Iterator[None]:
         profiler: Any = sys.getprofile()
+        was_collecting = gc.isenabled()
+        gc.disable()  # the collector's callbacks and finalisers would be taken for the user's code
         sys.setprofile(self._hear)
         try:
             yield
         finally:
             profiler.enable() if hasattr(profiler, "enable") else sys.setprofile(profiler)
+            if was_collecting:
+                gc.enable()
 
     def _hear(self, frame: FrameType, event: str, called: Any) -> None:
         if event == "c_call":  # these read a tensor with no operator that a recorder would see

@@ -1,9 +1,11 @@
 """A replayed run is the plain run, whatever the method and the task do. Few of these need a compiler."""
 
+import gc
 import itertools
 import math
 import os
 import random
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -98,6 +100,17 @@ def test_a_replay_runs_none_of_the_users_python(monkeypatch):
     learner = advanced(Small().learner(Pack(pack_of(METHODS["soba"]), replaying=TRACED)), 3)
     monkeypatch.setattr(nn.Linear, "forward", None)
     assert advanced(learner, 5).state.step == 8
+
+
+def test_what_the_garbage_collector_calls_is_not_taken_for_the_loss():
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(lambda *_: time.monotonic())
+    gc.set_threshold(10, 10**6)
+    try:
+        assert not replayed(Small(), pack_of(METHODS["soba"], 1), steps=3).why_not_replayed()
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
 
 
 @pytest.mark.parametrize(("size", "vectorised"), [(1, False), (3, True), (3, False)])
