@@ -12,7 +12,7 @@ import torch
 from bisweep.tasks import TASKS
 
 CHECKOUT = Path(__file__).parents[1]
-MANUAL = "\n".join(page.read_text() for page in sorted(CHECKOUT.glob("docs/*.md"))).replace("\\\n", " ")
+MANUAL = "\n".join(page.read_text() for page in sorted(CHECKOUT.glob("docs/**/*.md"))).replace("\\\n", " ")
 #: All but those that need a FOLDER of data from the reader.
 COMMANDS = sorted(
     {line for line in re.findall(r"python (benchmarks/[^`\n]+)", MANUAL) if "FOLDER" not in line}
