@@ -31,7 +31,6 @@ from bisweep.tasks import TASKS
 TASK = "cleaning-digits"
 
 
-@cache
 def problem_of(seed: int) -> tuple[Data, Problem]:
     data = load(TASKS[TASK](), seed)
 
@@ -63,12 +62,12 @@ def retrained(data: Data, v: torch.Tensor) -> torch.Tensor:
 class Trial(tune.Trainable):
     def setup(self, config: dict[str, Any], trials: list[dict[str, Any]]) -> None:  # type: ignore[override]
         torch.set_num_threads(1)
-        self.trials = trials
+        self.trials, self.problem_of = trials, cache(problem_of)  # Ray cannot ship a cached function
         self.reset_config(config)
 
     def reset_config(self, config: dict[str, Any]) -> bool:
         trial = self.trials[config["trial"]]
-        self.data, self.problem = problem_of(trial["seed"])
+        self.data, self.problem = self.problem_of(trial["seed"])
         self.method, self.left = METHODS[trial["method"]](**trial["settings"]), trial["steps"]
         self.stride = math.ceil(self.left / FEW_CURVE_POINTS)
         self.start = {"v0": torch.full(self.data.train.y.shape, 0.5), "theta0": self.data.theta0}
