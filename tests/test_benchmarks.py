@@ -41,7 +41,7 @@ TOKEN_RUNS = {
     "startup.py": ("--rounds 1", None, r"\d times"),
     "tracking.py": ("--trials 2", None, r"\d times less"),
     "verdict.py": ("--cases quadratic:bome:10 --trials 2 --copies 2 --verdicts 2", None, r"found 40%"),
-    "plain_compare.py": ("--trials 2 --cost 20", None, r"\d times as long"),
+    "plain_compare.py": ("--trials 2 --cost 20 --share 1", None, r"\d times as long"),
 }
 
 
