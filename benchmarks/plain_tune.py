@@ -67,7 +67,7 @@ def grid(task: str, method: str) -> list[dict[str, Any]]:
     space = load_space(TASKS[task], "quick").for_method(method, TASKS[task].configure(method), grid=True)
     wanted = inspect.signature(lean_class(task, method)).parameters
     return [
-        {name: value for name, value in space.settings(point).items() if name in wanted}
+        {name: value for name, value in space.configuration(point).values().items() if name in wanted}
         for point in space.grid()
     ]
 

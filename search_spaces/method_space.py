@@ -44,14 +44,14 @@ class MethodSpace:
         }
         return replace(self, axes=ends).grid()
 
-    def settings(self, proposal: Proposal) -> dict[str, Value]:
-        """The complete and checked settings of one point."""
+    def configuration(self, proposal: Proposal) -> Settings:
+        """The method at one point, checked."""
         values: dict[str, Any] = {**self.defaults.values(), **proposal}
         for name, multiple in self._multiples():
             values[name] = tidy(proposal[name] * float(values[multiple.of]))
             if self.defaults.spec(name).kind is int and math.isfinite(values[name]):
                 values[name] = math.ceil(values[name])
-        return self.defaults.create(values).values()
+        return self.defaults.create(values)
 
     def split(self, names: Sequence[str]) -> dict[str, "MethodSpace"]:
         """A space for each combination of these settings' values, keyed like `bome[inner_steps=1]`."""
@@ -76,7 +76,8 @@ class MethodSpace:
             part = replace(self, axes={**self.axes, name: replace(axis, values=single)})
             label = show(value)
             if isinstance(axis, Multiple):
-                reached = {part.settings(point)[name] for point in islice(part.grid(), MOST_CONFIGURATIONS)}
+                points = islice(part.grid(), MOST_CONFIGURATIONS)
+                reached = {getattr(part.configuration(point), name) for point in points}
                 label = show(reached.pop()) if len(reached) == 1 else f"{label}*{axis.of}"
             parts[f"{name}={label}"] = part
         return parts

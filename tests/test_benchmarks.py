@@ -39,6 +39,7 @@ TOKEN_RUNS = {
     "scale.py": ("--steps 10 --sizes 3 30", None, r"peak MiB +\d+ +\d+"),
     "sweeps.py": ("--steps 10 --rounds 1", None, r"lean / pruned: \d"),
     "startup.py": ("--rounds 1", None, r"\d times"),
+    "time_left.py": ("--trials 2 --cost 20", None, r"promised \d"),
     "tracking.py": ("--trials 2", None, r"\d times less"),
     "verdict.py": ("--cases quadratic:bome:10 --trials 2 --copies 2 --verdicts 2", None, r"found 40%"),
     "plain_compare.py": ("--trials 2 --cost 20 --share 1", None, r"\d times as long"),

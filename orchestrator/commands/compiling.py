@@ -66,7 +66,8 @@ def choose_for(plan: Plan) -> Choice:
     """The choice for a new sweep, by the fewest searches that it may make."""
     planned, examples = [], plan.examples()
     for group, space in plan.spaces.items():
-        packed, alone = expected_runs(plan, group, plan.spec.looks[0].searches)
+        trials, confirming, alone = expected_runs(plan, group, plan.spec.looks[0].searches)
+        packed = trials + confirming
         packs = packed + alone if plan.budget.is_timed else math.ceil(packed / PACK) + alone
         axes = [axis for name, axis in space.axes.items() if name.endswith("batch_size")]
         batches = math.prod(

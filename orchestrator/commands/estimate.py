@@ -58,8 +58,8 @@ def estimate(plan: Plan, leave_out: bool = False) -> dict[str, Any]:
                 pack_bytes = max(pack_bytes, packer.memory(job.runs))
             alone = timer.seconds_per_run([runs[len(runs) // 2]], final=True) if plan.spec.seeds else 0.0
             for count in counts:
-                in_packs, on_their_own = expected_runs(plan, group, count)
-                seconds[count] += (in_packs * packed + on_their_own * alone) / placement.slots
+                trials, confirming, final = expected_runs(plan, group, count)
+                seconds[count] += ((trials + confirming) * packed + final * alone) / placement.slots
     return {
         "task": plan.task.name,
         "trials": counts[0] * sum(group.trials for group in plan.spec.groups.values()),

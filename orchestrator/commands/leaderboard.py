@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -48,27 +49,26 @@ def leaderboard(
     check_ours(out := out.expanduser().resolve(), COMPARISON)
     specs = {name: spec_of(path) for name, path in chosen.items()}
     beside = not run or (methods and scale == 1)
-    stored = [name for name, spec in specs.items() if beside and spec.groups.keys() - {*methods}]
 
     with quiet_libraries():
         plans = {
             name: plan_like(specs[name], replace(options, out=out / name), scale) for name in chosen if run
         }
         sweeps = _checked(plans, may_skip=not names)
-        stored = [name for name in stored if name in sweeps or not run]
+        rerun = {name: list(sweeps[name].plan.spaces) if run else [] for name in (sweeps if run else specs)}
+        stored = [name for name in rerun if beside and specs[name].groups.keys() - {*rerun[name]}]
         with locked(out):
             parts = [*(f"stored/{name}" for name in stored), *sweeps]
             write_json(out / COMPARISON, {"format": FORMAT, "tasks": parts})
             for name in stored:
-                unpack(chosen[name], out / "stored" / name, without=methods)
+                unpack(chosen[name], out / "stored" / name, without=rerun[name])
             summaries = {}
             for name, sweep in sweeps.items():
                 summaries[name] = sweep.run()
                 pack(sweep.out, out / "results" / f"{name}{SUFFIX}")
             verdict, files = write_report([out], tracking_uri=options.tracking_uri)
-            own = (
-                list(places(Comparison([Results(out / part) for part in parts]), methods)) if methods else []
-            )
+            new = list(dict.fromkeys(chain(*rerun.values()))) if methods else []
+            own = list(places(Comparison([Results(out / part) for part in parts]), new)) if new else []
     text = "\n".join([*own, verdict.text])
     return {"tasks": summaries, "ranking": verdict.ranking, "verdict": text, "report": str(files[0])}
 

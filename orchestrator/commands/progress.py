@@ -3,7 +3,7 @@
 import statistics
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -11,9 +11,9 @@ from pathlib import Path
 
 from bisweep.log import logger, progress
 from bisweep.orchestrator.analysis.wording import counted, duration
-from bisweep.orchestrator.model.run import FROZEN_PREFIX, Run
+from bisweep.orchestrator.model.run import BLACK_BOX, FROZEN_PREFIX, Run
 from bisweep.orchestrator.planning.plan import Plan
-from bisweep.orchestrator.search.protocol import expected_runs
+from bisweep.orchestrator.search.protocol import control_runs, expected_runs
 from bisweep.orchestrator.search.selection import leaders
 from bisweep.orchestrator.store.ledger import Ledger
 from bisweep.orchestrator.tracking.tracker import Tracker
@@ -22,8 +22,14 @@ UPDATE_SECONDS = 2.0
 LEADERS_SHOWN = 5
 #: What a run costs beside its steps, in a pack and alone. Only their size beside a run's own seconds matters.
 OVERHEAD_SECONDS = (0.03, 0.2)
+#: Until one has been timed, a run alone counts as its pack's size to this power in trials, and the control
+#: `black_box` as so many runs alone. Both are the middle of what the leaderboard's tasks take.
+ALONE_POWER, BLACK_BOX_RUNS = 0.8, 3
 OUTPUT = "output.log"
 OUTPUT_LINES_SHOWN = 40
+
+#: A run's group, and its role.
+Kind = tuple[str, str]
 
 
 def announcement(plan: Plan) -> str:
@@ -45,6 +51,7 @@ class Progress:
         #: The time at which work was first seen, and how far each run had come by then.
         self._first_seen: tuple[float, dict[str, float]] | None = None
         self._at_start = {run.key: run.progress for run in ledger.runs()}
+        self._controls = Counter(map(_kind, control_runs(plan, plan.spec.looks[0].searches, passes=1.0)))
 
     @contextmanager
     def logged(self) -> Iterator[None]:
@@ -68,9 +75,9 @@ class Progress:
     def status(self) -> tuple[float, str]:
         """The share of the work that is done, and a line for people."""
         spec, runs = self._plan.spec, self._ledger.runs()
-        seconds = self._seconds_per_run(runs)
-        done = sum(seconds[_kind(run)] * run.progress for run in runs)
         remaining = self._remaining(runs)
+        seconds = self._seconds_per_run(runs, {*remaining, *map(_kind, runs)})
+        done = sum(seconds[_kind(run)] * run.progress for run in runs)
         left = sum(seconds[kind] * count for kind, count in remaining.items())
 
         ended = [run for run in runs if run.status != "unfinished"]
@@ -106,47 +113,45 @@ class Progress:
         share = done / (done + left or 1)
         return share, " | ".join([f"{share:.0%}", *parts])
 
-    def _seconds_per_run(self, runs: Sequence[Run]) -> dict[tuple[str, bool], float]:
-        """What a whole run of each kind has taken. A kind that has not run counts as like the others."""
-        spent: dict[tuple[str, bool], list[Run]] = defaultdict(list)
+    def _seconds_per_run(self, runs: Sequence[Run], kinds: set[Kind]) -> dict[Kind, float]:
+        """What a whole run of each kind has taken, or else what the trials suggest."""
+        timed: dict[Kind, list[Run]] = defaultdict(list)
         for run in runs:
-            if run.progress:
-                spent[_kind(run)].append(run)
+            if run.progress and run.seconds:
+                timed[_kind(run)].append(run)
         measured = {
             kind: sum(run.seconds for run in own) / sum(run.progress for run in own)
-            for kind, own in spent.items()
+            for kind, own in timed.items()
         }
-        usual = statistics.fmean(measured.values()) if measured else 1.0
-        seconds = {}
-        for group, alone in {
-            *map(_kind, runs),
-            *((group, alone) for group in self._plan.spaces for alone in (False, True)),
-        }:
-            like_a_trial = measured.get((group, False), usual) * (
-                self._plan.task.final_length() if alone else 1
-            )
-            seconds[group, alone] = measured.get((group, alone), like_a_trial) + OVERHEAD_SECONDS[alone]
-        return seconds
+        trial = {group: taken for (group, role), taken in measured.items() if role == "search"}
+        usual = statistics.fmean(trial.values() or [1.0])
+        # The members of a pack have equal seconds.
+        packs = Counter(run.seconds for run in runs if run.role == "search" and run.status == "finished")
+        alone = statistics.fmean(packs.values() or [1]) ** ALONE_POWER
+        on_test = alone * self._plan.task.final_length()
 
-    def _remaining(self, runs: Sequence[Run]) -> dict[tuple[str, bool], float]:
+        def seconds(group: str, role: str) -> float:
+            trials = {"search": 1, "confirm": alone}.get(role, on_test)
+            guess = trials * trial.get(group, usual) * (BLACK_BOX_RUNS if group == BLACK_BOX else 1)
+            return measured.get((group, role), guess) + OVERHEAD_SECONDS[role != "search"]
+
+        return {kind: seconds(*kind) for kind in kinds}
+
+    def _remaining(self, runs: Sequence[Run]) -> dict[Kind, float]:
         """How many whole runs of each kind are still to come."""
-        spec, queued, made = (
-            self._plan.spec,
-            defaultdict[tuple[str, bool], float](float),
-            defaultdict[tuple[str, bool], float](float),
-        )
+        spec, queued, made = self._plan.spec, defaultdict[Kind, float](float), defaultdict[Kind, float](float)
         for run in runs:
             queued[_kind(run)] += (1 - run.progress) * (run.status == "unfinished")
             made[_kind(run)] += run.progress if run.status in ("unfinished", "pruned") else 1
         if any(run.is_showcase and run.status == "unfinished" and run.role == "final" for run in runs):
             return queued  # from here on, what is left is known
+        expected: dict[Kind, float] = dict(self._controls)
         for name, group in spec.groups.items():
-            expected = expected_runs(self._plan, name, max(group.searches, spec.looks[0].searches))
-            for alone, count in zip((False, True), expected, strict=True):
-                queued[name, alone] = max(0.0, count - made[name, alone])
-        return queued
+            counts = expected_runs(self._plan, name, max(group.searches, spec.looks[0].searches))
+            expected |= {(name, role): count for role, count in counts._asdict().items()}
+        return queued | {kind: max(queued[kind], count - made[kind]) for kind, count in expected.items()}
 
-    def _pace(self, runs: Sequence[Run], seconds: dict[tuple[str, bool], float]) -> float | None:
+    def _pace(self, runs: Sequence[Run], seconds: dict[Kind, float]) -> float | None:
         """Seconds on the clock for each second of a run, since the workers began."""
         if self._first_seen is None:
             if any(run.progress > self._at_start.get(run.key, 0) for run in runs):
@@ -157,9 +162,8 @@ class Progress:
         return (time.monotonic() - since) / done if done > 0 else None
 
 
-def _kind(run: Run) -> tuple[str, bool]:
-    """Its group, and whether it trains alone."""
-    return run.group.removeprefix(FROZEN_PREFIX), run.sees_test
+def _kind(run: Run) -> Kind:
+    return run.group.removeprefix(FROZEN_PREFIX), "final" if run.frozen_v else run.role
 
 
 class WorkerOutput:

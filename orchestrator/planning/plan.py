@@ -72,7 +72,7 @@ class Plan:
         examples = {}
         for space in self.spaces.values():
             listed = _listed(space)
-            examples[space.method] = space.defaults.create(listed.settings(next(listed.grid())))
+            examples[space.method] = listed.configuration(next(listed.grid()))
         return examples
 
     def plain_method(self) -> Settings:
@@ -278,7 +278,7 @@ def _check_points(spaces: Sequence[MethodSpace], trials: int | None, origin: str
     for space in spaces:
         with blaming(f"{origin}: {space.method}"):
             for point in _points_to_check(space, trials):
-                space.settings(point)
+                space.configuration(point)
 
 
 def _points_to_check(space: MethodSpace, trials: int | None) -> Iterator[Mapping[str, Any]]:

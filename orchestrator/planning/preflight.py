@@ -45,8 +45,8 @@ def drop_unsupported_methods(plan: Plan, allowed: bool) -> tuple[Plan, list[str]
         return plan, [f"this node has no GPU, so the task's derivatives have not been checked: {error}"]
     refused = {
         space.method: f"its shortest step would overrun the budget of {plan.budget}; raise --cost"
-        for space in plan.without(found.refused).spaces.values()
-        if _is_too_dear(plan, space)
+        for space in plan.spaces.values()
+        if space.method not in found.refused and _is_too_dear(plan, space)
     } | dict(found.refused)
     remaining = plan.without(refused)
     if refused and not (allowed and remaining.spaces):
@@ -73,7 +73,7 @@ def _is_too_dear(plan: Plan, space: MethodSpace) -> bool:
     found = False
     for point in islice(space.corners(), POINTS_CHECKED):
         with suppress(ValueError, AssertionError):  # the method itself may refuse a corner
-            if plan.step_costs.affords(space.defaults.create(space.settings(point))):
+            if plan.step_costs.affords(space.configuration(point)):
                 return False
             found = True
     return found

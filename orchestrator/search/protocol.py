@@ -7,6 +7,7 @@ they have all ended.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import NamedTuple
 
 from bisweep.errors import SweepStopped
 from bisweep.orchestrator.model.run import BLACK_BOX, FROZEN_PREFIX, FROZEN_V, START, Run
@@ -53,16 +54,38 @@ def setup_for(plan: Plan, checkpoints: Checkpoints | None = None) -> Setup:
     )
 
 
-def expected_runs(plan: Plan, group: str, searches: int) -> tuple[float, float]:
-    """How many whole runs a group needs for so many searches: those in packs, and those that train alone."""
+class RunCounts(NamedTuple):
+    """Numbers of whole runs, by their role. The final ones train alone."""
+
+    search: float
+    confirm: int
+    final: int
+
+
+def expected_runs(plan: Plan, group: str, searches: int) -> RunCounts:
+    """What a group needs for so many searches."""
     spec, trials = plan.spec, plan.spec.groups[group].trials
-    packed = searches * trials * (expected_share(trials) if spec.prune else 1)
-    alone = spec.seeds * (2 if _has_frozen_twins(plan) else 1)
+    searched = searches * trials * (expected_share(trials) if spec.prune else 1)
+    final = spec.seeds * (2 if _has_frozen_twins(plan) else 1)
     if spec.is_repeated:
-        alone += searches * bool(spec.seeds)
-        return packed + searches * len(selection.FRESH_SEEDS), alone
+        return RunCounts(searched, searches * len(selection.FRESH_SEEDS), final + searches * bool(spec.seeds))
     confirming = len(selection.CONFIRMING_SEEDS) * selection.candidates_at_once(trials) if spec.auto else 0
-    return packed + confirming, alone
+    return RunCounts(searched, confirming, final)
+
+
+def control_runs(plan: Plan, searches: int, passes: float) -> list[Run]:
+    """The controls that depend on no winner. `passes` is what `black_box` may spend."""
+    spec, runs = plan.spec, list[Run]()
+    if not (spec.controls and spec.seeds):
+        return runs
+    for name, control in plan.task.controls().items():
+        runs += [Run("control", name, name, control.values(), seed) for seed in range(spec.seeds)]
+    if spec.criterion.retrained:
+        seeds = searches if spec.is_repeated else spec.seeds
+        for name, settings in ((FROZEN_V, {}), (BLACK_BOX, {"passes": passes})):
+            if name not in plan.kinds():
+                runs += [Run("control", name, name, dict(settings), seed) for seed in range(seeds)]
+    return runs
 
 
 def _has_frozen_twins(plan: Plan) -> bool:
@@ -205,20 +228,12 @@ class Protocol:
     def _final_runs(self, winners: Sequence[Run]) -> list[Run]:
         plan, spec = self.plan, self.plan.spec
         runs = [winner.again("final", seed, winner=True) for winner in winners for seed in range(spec.seeds)]
-        if not spec.controls:
-            return runs
         if _has_frozen_twins(plan):
             runs += [
                 run.again("control", run.seed, group=FROZEN_PREFIX + run.group, frozen_v=True) for run in runs
             ]
-        for name, control in plan.task.controls().items():
-            runs += [Run("control", name, name, control.values(), seed) for seed in range(spec.seeds)]
-        if spec.criterion.retrained:
-            seeds = max(group.searches for group in spec.groups.values()) if spec.is_repeated else spec.seeds
-            for name, settings in ((FROZEN_V, {}), (BLACK_BOX, {"passes": self._passes_of_a_search()})):
-                if name not in plan.kinds():
-                    runs += [Run("control", name, name, dict(settings), seed) for seed in range(seeds)]
-        return runs
+        searches = max(group.searches for group in spec.groups.values())
+        return runs + control_runs(plan, searches, self._passes_of_a_search())
 
     def _passes_of_a_search(self) -> float:
         """What the dearest method may spend in one search."""

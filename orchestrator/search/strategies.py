@@ -51,16 +51,16 @@ class Round:
         strategy, space = self._strategy, self._strategy.space
         proposal = {name: axis.values[0] for name, axis in axes.items() if not is_varied(axis)} | dict(point)  # type: ignore[union-attr]
         try:
-            settings = space.settings(proposal)
+            config = space.configuration(proposal)
         except (ValueError, AssertionError):
             return False
-        if strategy.spec.auto and not strategy.plan.step_costs.affords(space.defaults.create(settings)):
+        if strategy.spec.auto and not strategy.plan.step_costs.affords(config):
             return False
         run = Run(
             "search",
             strategy.group,
             space.method,
-            settings,
+            config.values(),
             seed=strategy.search,
             search=strategy.search,
             round=self.number,

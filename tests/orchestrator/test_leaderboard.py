@@ -9,6 +9,7 @@ from bisweep.orchestrator import Results, sweep
 from bisweep.orchestrator.analysis.summary import summary
 from bisweep.orchestrator.commands import archive
 from bisweep.orchestrator.commands import leaderboard as board
+from bisweep.search_spaces.shortlist import SHORTLISTS
 
 PLUGIN = Path(__file__).parents[2] / "examples" / "new_method.py"
 LASSO = board.entries()["lasso"]
@@ -43,6 +44,13 @@ def test_a_users_method_runs_alone_on_the_stored_budget_and_is_ranked_beside_the
     archived = archive.spec_of(Path("mine/results/toy.json.xz"))
     assert replace(archived, task_code=mine.spec.task_code) == replace(mine.spec, command=None)
     assert not archived.task_code.changes(replace(mine.spec.task_code, built_in="since edited"))
+
+
+def test_the_shortlists_methods_replace_their_stored_results(stored, command, monkeypatch):
+    monkeypatch.setitem(SHORTLISTS, "rows", ("bome", "itd"))
+    found = command("leaderboard", "--methods", "shortlist", "--out", "mine", "--json").json
+    assert sorted(entry["method"] for entry in found["ranking"]) == ["bome", "itd"]
+    assert found["verdict"].count(" of 2, with ") == 2 and not Path("mine/stored").exists()
 
 
 def test_a_task_that_refuses_the_method_is_skipped_unless_it_was_named(stored, command):

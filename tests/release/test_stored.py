@@ -162,5 +162,5 @@ def test_the_spaces_that_its_report_wrote_still_load(release):
             for file in ("space.toml", f"winners/{method}.toml")
         )
         (point,) = best.grid()
-        assert winner["settings"].items() <= best.settings(point).items()
+        assert winner["settings"].items() <= best.configuration(point).values().items()
         assert whole.size() == 3

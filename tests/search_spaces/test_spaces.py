@@ -15,7 +15,7 @@ BUILT_IN = [(task, space) for task in sorted(TASKS) for space in built_in_spaces
 
 def points(space, method, task=DIGITS):
     method_space = space.for_method(method, task.configure(method), grid=True)
-    return [method_space.settings(point) for point in method_space.grid()]
+    return [method_space.configuration(point).values() for point in method_space.grid()]
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_every_built_in_space_is_valid_for_every_method(task, name):
     for method in TASKS[task].methods():
         if space.auto:
             axes = space.for_method(method, TASKS[task].configure(method), grid=False, cost=space.cost)
-            assert all(axes.settings(corner) for corner in axes.corners())
+            assert all(axes.configuration(corner) for corner in axes.corners())
         else:
             assert points(space, method, TASKS[task])
 

@@ -27,6 +27,20 @@ def test_a_streams_final_runs_count_for_their_greater_length(tmp_path):
     assert "itd 0.8" in line
 
 
+def test_the_work_left_holds_the_controls_and_what_runs_alone_cost_beyond_a_packs_share(tmp_path):
+    options = Options(methods=["soba"], trials=4, searches=2, seeds=3, cost=20)
+    plan, ledger = make_plan("cleaning-digits", options, comparing=True), Ledger(tmp_path)
+    for search in range(2):
+        for trial in (pack := ledger.add(strategy_for(plan, "soba", search).propose([]))):
+            trial.status, trial.progress, trial.seconds = "finished", 1.0, 1000.0 + search
+            trial.metrics = {plan.spec.criterion.name: 1.0}
+        ledger.save(pack)
+    share, _ = Progress(plan, ledger, Mock(delay=lambda: None)).status()
+    confirming, final, tasks_controls, frozen_v, black_box = 2 * 2, 2 + 3, 3 * 3, 2, 2 * 3
+    alone = confirming + final + tasks_controls + frozen_v + black_box
+    assert share == pytest.approx(8 / (8 + alone * 4**progress.ALONE_POWER), rel=0.01)
+
+
 @pytest.mark.parametrize(("per_run", "shown"), [(0.0, "0:00:30"), (2.0, "0:02:20")])
 def test_the_time_left_is_that_of_training_or_of_mlflow_whichever_is_longer(
     tmp_path, monkeypatch, per_run, shown

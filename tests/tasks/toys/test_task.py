@@ -126,7 +126,7 @@ def test_spaces_hold_the_papers_grid_and_search_every_other_method(task, name):
     assert list(space.methods) == list(papers)
     for method in METHODS:
         axes = space.for_method(method, task.configure(method), grid=True)
-        points = [axes.settings(point) for point in axes.grid()]
+        points = [axes.configuration(point).values() for point in axes.grid()]
         assert task.configure(method).values() in points
         assert len(points) == papers[method] if method in papers else len(points) >= 20
 
