@@ -75,7 +75,7 @@ class Plot:
     def heights(self, series: Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return a line and the edges of its band, all kept above the floor of a logarithmic axis."""
         y = series.y.clip(self.floor, self.ceiling)
-        return y, (y - series.error).clip(min=y / 3 if self.floor else None), y + series.error
+        return y, (y - series.error).clip(min=y / 3 if self.floor else -np.inf), y + series.error
 
     def has_log_x(self, against: str) -> bool:
         """Whether the axis is logarithmic. On a linear one, a cheap method is a sliver beside a dear one."""

@@ -28,7 +28,7 @@ def fused(weighted, registries, tmp_path):
     def register(source=ASSERTS, slope=1):
         (path := tmp_path / "kernel.py").write_text(source)
         exec(compile(source, path, "exec"), kernel := {})
-        devices = [CPU]
+        devices, fail = [CPU], kernel["fail"]
 
         @TASKS.register("fused")
         @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def fused(weighted, registries, tmp_path):
 
             def inner(self, v, theta, batch):
                 if devices[-1] == CPU:
-                    kernel["fail"](batch[0])
+                    fail(batch[0])
                 loss = super().inner(v, theta, batch)
                 return slope * loss + (1 - slope) * loss.detach()
 
