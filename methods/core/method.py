@@ -18,6 +18,7 @@ from bisweep.methods.core.optimizers import Adam, Normalized, Sgd, adam_slots, n
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import PerRow, sub_scaled
 from bisweep.methods.core.state import State
+from bisweep.registry import is_built_in
 from bisweep.registry import Registry
 from bisweep.settings import Settings, setting
 
@@ -105,8 +106,11 @@ class Method(Settings, ABC):
         return Footprint(sizes.inner_rows, 0, 2 * sizes.v * of_v + 4 * sizes.theta * of_theta)
 
     def acts_by_entry(self) -> bool:
-        """Whether rotating v or θ would change the run. A task may then not merge equal entries."""
-        return "adam" in (self.outer_optimizer, self.inner_optimizer)
+        """Whether rotating v or θ may change `step`, as it does a sign or a clip.
+
+        A task then merges no equal entries. That is the safe answer for a method of which nothing is known.
+        """
+        return not is_built_in(type(self))
 
     def landmarks(self, problem: Problem, state: State) -> dict[str, Tensor]:
         """Points shaped like θ that explain the next step, for a figure to draw."""

@@ -59,6 +59,14 @@ class NewsgroupsLearner(BilevelLearner):
         super().__init__(pack, data.problem(), torch.zeros_like(data.columns.copies), data.theta0)
         self.data = data
 
+    def load(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        """A run goes on as it began. In format 2, a user's method began on merged features."""
+        super().load(rows)
+        if self.state.v.shape[1] < len(self.data.columns.copies):
+            merged = _prepared(True, self.pack.seed, self.pack.device, data_folder())
+            NewsgroupsLearner.__init__(self, self.pack, merged)
+            super().load(rows)
+
     def learned(self, row: int) -> dict[str, Any]:
         """v and θ over all the features, whether or not training merged them."""
         spread = self.data.columns.spread
@@ -94,8 +102,14 @@ class Newsgroups(ConvexTask):
 
         Adam divides by single entries, and whoever sets the v of a recipe's learner means them too.
         """
-        by_entry = isinstance(method, Retraining) or (isinstance(method, Method) and method.acts_by_entry())
-        return self.merge_duplicates and not by_entry
+        by_entry = isinstance(method, Method) and (
+            method.acts_by_entry() or "adam" in (method.outer_optimizer, method.inner_optimizer)
+        )
+        return self.merge_duplicates and not by_entry and not isinstance(method, Retraining)
+
+    def _data(self, learner: Learner) -> Prepared:
+        own = learner.data if isinstance(learner, NewsgroupsLearner) else None
+        return own or self.prepared(learner.pack.seed, learner.pack.device)
 
     def controls(self) -> Mapping[str, Settings]:
         return {
@@ -123,29 +137,28 @@ class Newsgroups(ConvexTask):
         return learner.retrained(recipe, precondition, shrunk.flatten(1))
 
     def validate(self, learner: Any) -> Scores:
-        data = self.prepared(learner.pack.seed, learner.pack.device, learner.pack.rows[0])
+        data = self._data(learner)
         scores = _scores(data.validation2, data.columns.spread(learner.state.theta))
         return {f"val2_{name}": score for name, score in scores.items()} | self.hypergradient_scores(learner)
 
     def test(self, learner: Any) -> Scores:
-        data = self.prepared(learner.pack.seed, learner.pack.device, learner.pack.rows[0])
-        test = newsgroups.held_out("test", learner.pack.device)
+        data, test = self._data(learner), newsgroups.held_out("test", learner.pack.device)
         return _scores(test, data.columns.spread(learner.state.theta)) | self.hypergradient_scores(learner)
 
     def predictor(self, learner: Any, row: int) -> Predictor:
         """A linear layer from float32 rows of `fetch_20newsgroups_vectorized` to class logits."""
-        data = self.prepared(learner.pack.seed, CPU, learner.pack.rows[0])
-        weight = data.columns.spread(learner.state.theta[row : row + 1].cpu())[0].T
+        weight = self._data(learner).columns.spread(learner.state.theta[row : row + 1])[0].T.cpu()
         layer = torch.nn.Linear(weight.shape[1], len(weight), bias=False)
         layer.load_state_dict({"weight": weight})
-        return Predictor(layer.eval(), torch.from_numpy(data.validation2.x.to_scipy()[:2].toarray()))
+        example = newsgroups.held_out("validation2", CPU).x.to_scipy()[:2]
+        return Predictor(layer.eval(), torch.from_numpy(example.toarray()))
 
     def details(self, learner: Any, row: int) -> dict[str, Any]:
         """The range of v over the features, which shows whether it moved at all."""
-        v = learner.state.v[row : row + 1].cpu()
+        v = learner.state.v[row : row + 1]
         if not v.numel():
             return {}
-        v = self.prepared(learner.pack.seed, CPU, learner.pack.rows[0]).columns.spread(v)
+        v = self._data(learner).columns.spread(v)
         return {"v_min": float(v.min()), "v_max": float(v.max())}
 
     def pack_size(self, method: Settings, device_type: str) -> int:

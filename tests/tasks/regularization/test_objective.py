@@ -8,6 +8,7 @@ from bisweep.methods import METHODS, AutogradObjective, Problem, solve
 from bisweep.tasks.regularization.data import Columns, halve
 from bisweep.tasks.regularization.objective import regularization_problem
 from bisweep.tasks.regularization.sparse import Csr, SparseRows
+from bisweep.tasks.regularization.task import Newsgroups
 
 ROWS, FEATURES, CLASSES = 12, 14, 3
 CPU = torch.device("cpu")
@@ -85,7 +86,7 @@ def test_cuda_equals_the_cpu(data, cuda):
     )
 
 
-@pytest.mark.parametrize("name", [name for name in sorted(METHODS) if not METHODS[name]().acts_by_entry()])
+@pytest.mark.parametrize("name", [name for name in sorted(METHODS) if Newsgroups()._merges(METHODS[name]())])
 def test_merging_identical_features_keeps_the_iterates(data, name):
     x, labels = data
     columns = Columns.merging(scipy.sparse.csr_array(x))

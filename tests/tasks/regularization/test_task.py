@@ -1,4 +1,5 @@
 import runpy
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 from torch.nn.functional import cross_entropy
 
-from bisweep.methods import METHODS
+from bisweep.methods import METHODS, DescendingMethod
 from bisweep.tasks import TASKS, DataError, Pack
 from bisweep.tasks.cache import cache_path
 from bisweep.tasks.regularization import data as newsgroups
@@ -105,6 +106,32 @@ def test_adam_sees_every_feature_unmerged(fetched, setting):
     theirs.advance()
     torch.testing.assert_close(ours.state.v, theirs.state.v)
     torch.testing.assert_close(TASK.test(ours), apart.test(theirs))
+
+
+@dataclass(frozen=True)
+class Signs(DescendingMethod):
+    def step(self, problem, state):
+        theta = self.descend(problem.inner, state.v, state.theta)
+        direction = -problem.inner.at(state.v, theta).mixed(problem.outer.at(state.v, theta).grad_theta)
+        return self.move_v(problem, state.update(theta=theta), direction.sign())
+
+
+def test_a_users_method_sees_every_feature_unmerged(fetched):
+    v = run(Signs(outer_lr=0.5, momentum=0.0), 1).learned(0)["v"]
+    assert set(v.abs().tolist()) - {0.0} == {0.5}
+
+
+def test_a_users_run_that_began_on_merged_features_goes_on_with_them(fetched, monkeypatch):
+    method = Signs(outer_lr=0.5, momentum=0.9)
+    with monkeypatch.context() as patch:
+        patch.setattr(Signs, "acts_by_entry", lambda self: False)
+        saved, straight = run(method, 1).save(0), run(method, 2)
+    resumed = run(method, 0)
+    resumed.load([saved])
+    resumed.advance()
+    assert resumed.state.v.shape[1] < FEATURES
+    torch.testing.assert_close(resumed.learned(0), straight.learned(0))
+    torch.testing.assert_close(TASK.test(resumed), TASK.test(straight))
 
 
 def test_the_predictor_takes_unmerged_rows_and_gives_the_test_scores(fetched):
