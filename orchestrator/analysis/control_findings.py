@@ -8,10 +8,11 @@ from bisweep.orchestrator.analysis.caveats import COST_TOLERANCE
 from bisweep.orchestrator.analysis.comparison import TaskComparison
 from bisweep.orchestrator.analysis.method_result import MethodResult
 from bisweep.orchestrator.analysis.statistics import Difference
-from bisweep.orchestrator.analysis.wording import digits, joined
+from bisweep.orchestrator.analysis.wording import counted, digits, joined
 from bisweep.orchestrator.model.run import BLACK_BOX, FROZEN_V
 
 _NEGLIGIBLE = 1e-3
+_DOUBT = ", though that could be noise"
 
 
 def score_of(task: TaskComparison, value: float | None) -> str:
@@ -30,7 +31,7 @@ def control_findings(task: TaskComparison) -> Iterator[str]:
     else:
         yield from _frozen_twins(task, methods)
     if black_box := references.get(BLACK_BOX):
-        yield _black_box(task, methods, black_box)
+        yield _black_box(task, methods, black_box, frozen)
     if plain := [control for control in controls if control.name not in (*references, *task.display.oracles)]:
         yield from _plain_controls(task, methods, plain)
 
@@ -81,7 +82,9 @@ def _gains(task: TaskComparison, differences: Mapping[MethodResult, Difference |
         yield f"The v of {_listed(no_better)} does no better than a frozen one."
 
 
-def _black_box(task: TaskComparison, methods: Sequence[MethodResult], control: MethodResult) -> str:
+def _black_box(
+    task: TaskComparison, methods: Sequence[MethodResult], control: MethodResult, frozen: MethodResult | None
+) -> str:
     # All are tested, since the best is known only after looking.
     difference = task.differences([(method, control) for method in methods])[methods[0], control]
     # Its first round of candidates is tried even if that costs more than it may spend.
@@ -93,10 +96,17 @@ def _black_box(task: TaskComparison, methods: Sequence[MethodResult], control: M
     )
     best = methods[0].title if task.is_tested else f"the settings found for {methods[0].title}"
     if not (difference and difference.significant):
+        if frozen and task.is_better(difference) and _is_nearer(task, control, frozen, than=methods[0]):
+            return f"{opening}, worse than {best}{_DOUBT}."
         return f"{opening}, which cannot be told apart from {best}: a bilevel method may not be needed here."
     if task.is_better(difference):
         return f"{opening}, clearly worse than {best}."
     return f"{opening}, clearly better than {best}: no bilevel method is needed here."
+
+
+def _is_nearer(task: TaskComparison, result: MethodResult, other: MethodResult, than: MethodResult) -> bool:
+    own, near, far = (statistics.fmean(task.scores(each).values()) for each in (result, other, than))
+    return abs(own - near) < abs(own - far)
 
 
 def _plain_controls(
@@ -108,14 +118,14 @@ def _plain_controls(
     beaten = [method for method in methods if task.is_better(found[control, method])]
     deciding = methods if beaten == methods else [next(method for method in methods if method not in beaten)]
     is_clear = all((difference := found[control, method]) and difference.significant for method in deciding)
-    named, doubt = (
-        f"“{control.title}” ({_mean(task, control)})",
-        "" if is_clear else ", though that could be noise",
-    )
+    named, seeds = f"“{control.title}” ({_mean(task, control)})", len(task.scores(control))
+    # The means in the tables are then over different seeds, and may lie the other way round.
+    scope = f" on the control's {counted(seeds, 'seed')}" if seeds < len(task.scores(deciding[0])) else ""
+    ending = scope + ("" if is_clear else _DOUBT)
     if beaten == methods:
-        yield f"A plain control, {named}, beats every method{doubt}."
+        yield f"A plain control, {named}, beats every method{ending}."
     else:
-        yield f"The best plain control, {named}, scores worse than {deciding[0].title}{doubt}."
+        yield f"The best plain control, {named}, scores worse than {deciding[0].title}{ending}."
 
 
 def _mean(task: TaskComparison, result: MethodResult) -> str:

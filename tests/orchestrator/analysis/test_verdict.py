@@ -130,6 +130,7 @@ def test_the_black_box_is_not_said_to_have_spent_what_it_has_not(repeated, passe
     [
         (HIGH, "scores 0.482, clearly worse than a."),
         (LEVEL, "which cannot be told apart from a: a bilevel method may not be needed here."),
+        ([0.18, 0.9, 0.3, 0.7], "scores 0.429, worse than a, though that could be noise."),
         ([0.1, 0.16, 0.12, 0.1], "clearly better than a: no bilevel method is needed here."),
     ],
 )
@@ -192,6 +193,11 @@ def test_methods_that_never_finish_lose_a_seed_or_cannot_run(invented):
 )
 def test_whether_v_learned_anything(invented, frozen, sentence):
     assert sentence in verdict(invented({"a": DONE}, {"a": GOOD, "frozen_v:a": frozen})).text
+
+
+def test_a_plain_control_with_fewer_seeds_is_said_to_be_judged_on_those(repeated):
+    text = verdict(repeated({"a": [0.2, 0.3, 0.9, 0.9]}, controls={"plain": [0.25, 0.31]})).text
+    assert "“plain” (0.278), scores worse than a on the control's 2 seeds, though" in text
 
 
 def test_a_plain_control_that_wins_is_named_but_an_oracle_is_no_rival(invented):
