@@ -96,7 +96,8 @@ def test_sigkills_change_nothing(make_sweep, cluster, s3, undisturbed, blows):
     ],
 )
 def test_a_run_that_ruins_its_worker_fails_alone(make_sweep, cluster, poison, reason):
-    arguments = [*grid(poison=f"{poison},0"), "--workers", 1, "--device", "cpu"]
+    # The first value is the one with which the driver tries the method out.
+    arguments = [*grid(poison=f"0,{poison}"), "--workers", 1, "--device", "cpu"]
     sweep = make_sweep(*arguments, "--address", cluster.address)
     summary = sweep.start().finish(expect=1)
 
