@@ -6,7 +6,7 @@ from bisweep.tasks import ModuleTask, Task
 
 WORD = "shortlist"
 SHORTLISTS = {
-    "rows": ("amigo", "borep", "f2sa"),
+    "rows": ("amigo", "f2sa", "borep"),
     "networks": ("itd", "f2sa", "amigo"),
     "quadratic": ("saba", "srba", "soba"),
     "penalty": ("meha", "aid_fp", "aid_cg"),
