@@ -22,9 +22,9 @@ UPDATE_SECONDS = 2.0
 LEADERS_SHOWN = 5
 #: What a run costs beside its steps, in a pack and alone. Only their size beside a run's own seconds matters.
 OVERHEAD_SECONDS = (0.03, 0.2)
-#: Until one has been timed, a run alone counts as its pack's size to this power in trials, and the control
-#: `black_box` as so many runs alone. Both are the middle of what the leaderboard's tasks take.
-ALONE_POWER, BLACK_BOX_RUNS = 0.8, 3
+#: Until one has been timed, a run alone counts as its pack's size to this power in trials, and `black_box`
+#: and any other control as so many runs alone. Each is the middle of what the leaderboard's tasks take.
+ALONE_POWER, BLACK_BOX_RUNS, CONTROL_RUNS = 0.8, 2, 0.5
 OUTPUT = "output.log"
 OUTPUT_LINES_SHOWN = 40
 
@@ -131,9 +131,10 @@ class Progress:
         on_test = alone * self._plan.task.final_length()
 
         def seconds(group: str, role: str) -> float:
-            trials = {"search": 1, "confirm": alone}.get(role, on_test)
-            guess = trials * trial.get(group, usual) * (BLACK_BOX_RUNS if group == BLACK_BOX else 1)
-            return measured.get((group, role), guess) + OVERHEAD_SECONDS[role != "search"]
+            control = on_test * (BLACK_BOX_RUNS if group == BLACK_BOX else CONTROL_RUNS)
+            trials = {"search": 1, "final": on_test, "control": control}.get(role, alone)
+            taken = measured.get((group, role), trials * trial.get(group, usual))
+            return taken + OVERHEAD_SECONDS[role != "search"]
 
         return {kind: seconds(*kind) for kind in kinds}
 

@@ -36,8 +36,8 @@ def test_the_work_left_holds_the_controls_and_what_runs_alone_cost_beyond_a_pack
             trial.metrics = {plan.spec.criterion.name: 1.0}
         ledger.save(pack)
     share, _ = Progress(plan, ledger, Mock(delay=lambda: None)).status()
-    confirming, final, tasks_controls, frozen_v, black_box = 2 * 2, 2 + 3, 3 * 3, 2, 2 * 3
-    alone = confirming + final + tasks_controls + frozen_v + black_box
+    confirming, final, controls = 2 * 2, 2 + 3, 3 * 3 + 2
+    alone = confirming + final + controls * progress.CONTROL_RUNS + 2 * progress.BLACK_BOX_RUNS
     assert share == pytest.approx(8 / (8 + alone * 4**progress.ALONE_POWER), rel=0.01)
 
 
