@@ -18,7 +18,6 @@ from bisweep.orchestrator.analysis.method_result import MethodResult
 from bisweep.orchestrator.analysis.wording import digits
 from bisweep.orchestrator.commands.archive import unpack
 from bisweep.orchestrator.commands.leaderboard import entries
-from bisweep.orchestrator.model.run import BLACK_BOX, FROZEN_V
 from bisweep.orchestrator.report.figures import canvas, curves
 from bisweep.orchestrator.report.tables.cells import EMPTY, estimate, gap, mean_of
 from bisweep.search_spaces.shortlist import kind_of
@@ -45,17 +44,14 @@ def overview(board: Board) -> Iterator[str]:
     def row(name: str, task: TaskComparison) -> list[object]:
         first, spec = task.standings[0], task.spec
         assert spec.budget
-        results = (task.contestants[0], task.control(FROZEN_V), task.control(BLACK_BOX))
-        scores = (result and task.estimate(result) for result in results)
         return [
             f"[`{name}`](#{name})",
             f"{spec.trials} × {spec.budget.amount:g}",
             first.title,
             f"{len(first.tied_with)} of {len(task.winners) - 1}",
-            *(digits(score.mean, 3) if score else EMPTY.text for score in scores),
         ]
 
-    heading = ("Task", "Trials × passes", "First", "Tied with it", "Its score", "`frozen_v`", "`black_box`")
+    heading = ("Task", "Trials × passes", "First", "Tied with it")
     yield table(heading, (row(*entry) for entry in board.items()))
 
 
@@ -89,20 +85,31 @@ def _on_validation(task: TaskComparison) -> dict[str, float]:
 
 def tasks(board: Board) -> Iterator[str]:
     for name, task in board.items():
-        titles = map(task.display.title, task.both_scores)
-        heading = ("Method", *titles, "ratio to the first", "searches", "seconds", "MiB")
+        # Where every score is of v alone, the two columns would be the same.
+        columns = {
+            tuple(_score(task, own, key) for own in task.winners): key for key in task.both_scores[::-1]
+        }
+        keys = [*columns.values()][::-1]
+        heading = (
+            "Method",
+            *map(task.display.title, keys),
+            "ratio to the first",
+            "searches",
+            "seconds",
+            "MiB",
+        )
         yield f"### {name}"
-        yield table(heading, [*_methods(task), *_controls(task)])
+        yield table(heading, [*_methods(task, keys), *_controls(task)])
 
 
-def _methods(task: TaskComparison) -> Iterator[list[object]]:
+def _methods(task: TaskComparison, keys: list[str]) -> Iterator[list[object]]:
     first = task.standings[0]
     for standing, winner in zip(task.standings, task.contestants, strict=True):
         leads = standing is first or standing.name in first.tied_with
         memory = [run.peak_memory / 2**20 for run in winner.finished if run.peak_memory]
         yield [
             f"**{standing.title}**" if leads else standing.title,
-            *_scores(task, winner),
+            *(_score(task, winner, key) for key in keys),
             gap(standing.gap).text,
             standing.searches,
             mean_of(winner.by_seed("seconds").values()).text,
@@ -112,11 +119,11 @@ def _methods(task: TaskComparison) -> Iterator[list[object]]:
 
 def _controls(task: TaskComparison) -> Iterator[list[object]]:
     for control in task.controls:
-        yield [f"*{control.title}*", _scores(task, control)[0]]  # Markdown leaves the other cells empty
+        yield [f"*{control.title}*", _score(task, control)]  # Markdown leaves the other cells empty
 
 
-def _scores(task: TaskComparison, result: MethodResult) -> list[str]:
-    return [estimate(task.estimate(result, key)).text for key in task.both_scores]
+def _score(task: TaskComparison, result: MethodResult, key: str = "") -> str:
+    return estimate(task.estimate(result, key)).text
 
 
 def filled(text: str, board: Board) -> str:

@@ -18,8 +18,7 @@ from bisweep.methods.core.optimizers import Adam, Normalized, Sgd, adam_slots, n
 from bisweep.methods.core.problem import Problem
 from bisweep.methods.core.rowwise import PerRow, sub_scaled
 from bisweep.methods.core.state import State
-from bisweep.registry import is_built_in
-from bisweep.registry import Registry
+from bisweep.registry import Registry, is_built_in
 from bisweep.settings import Settings, setting
 
 
