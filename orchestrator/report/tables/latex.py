@@ -1,7 +1,7 @@
 """Sets a table in LaTeX so that it fits a page, with no package but booktabs.
 
-Long texts are folded. Columns that still do not fit go to a second tabular below the first, and rows that do
-not fit to a second file.
+Long texts are folded, and the type is made one size smaller if that is enough. Columns that still do not fit
+go to a second tabular below the first, and rows that do not fit to a second file.
 """
 
 import textwrap
@@ -13,6 +13,8 @@ from bisweep.orchestrator.report.tables.cells import Cell
 
 #: In points, for `\small` in a 10 pt document: a page of 6.75 in, and the room between two columns.
 _PAGE, _GAP = 487, 7
+#: The width of a text in `\footnotesize`, where that in `\small` is 1.
+_SMALLER = 0.92
 #: The lines of 11 pt that leave room for a caption on a page of 9 in.
 _MOST_LINES = 52
 #: Where a text is folded, by the kind of its column.
@@ -30,6 +32,9 @@ def tabulars(
     columns, widths = _columns(cells, kinds, _WIDEST["text"])
     if sum(widths) > _PAGE:
         columns, widths = _columns(cells, kinds, _NARROW_HEADING)
+    smaller = [_GAP + _SMALLER * (width - _GAP) for width in widths]
+    if is_smaller := sum(smaller) <= _PAGE < sum(widths):
+        widths = smaller
     # The columns up to the one that names the row are in every tabular.
     repeated = kinds.index("name") + 1
     groups = _packed(widths[repeated:], _PAGE - sum(widths[:repeated]))
@@ -43,7 +48,8 @@ def tabulars(
     table = {"caption": caption, "cells": cells, "columns": columns, "kinds": kinds, "rules": rules}
     template = TEXT_TEMPLATES.get_template("table.tex")
     for number, (own, rows) in enumerate(parts, start=1):
-        yield template.render(table, latex=latex, blocks=own, rows=rows, is_last=number == len(parts))
+        part = {"blocks": own, "rows": rows, "is_last": number == len(parts)}
+        yield template.render(table | part, latex=latex, is_smaller=is_smaller)
 
 
 def _columns(

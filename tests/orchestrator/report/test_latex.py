@@ -57,3 +57,15 @@ def test_a_table_too_wide_and_too_long_is_cut_up_and_loses_nothing(name, tmp_pat
     assert {"tables/wide.tex", "tables/wide-2.tex"} <= files.keys()
     assert len(set(re.findall(rb"\d+\.00\d", b"".join(tables)))) == 40 * 9
     assert_fit(tables, tmp_path)
+
+
+@needs_latex
+def test_a_table_a_little_too_wide_is_set_smaller_in_one_piece(tmp_path):
+    def table(columns):
+        row = ["bome", *[Cell("0.12", {"": 1}, False)] * columns]
+        return ReportTable("wide", "", ["method", *["loss"] * columns], [row]).files()["tables/wide.tex"]
+
+    tables = [table(columns) for columns in range(14, 24)]
+    settings = [(text.count(rb"\begin{tabular}"), rb"\footnotesize" in text) for text in tables]
+    assert list(dict.fromkeys(settings)) == [(1, False), (1, True), (2, False)]
+    assert_fit(tables, tmp_path)
