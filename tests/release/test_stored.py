@@ -30,6 +30,7 @@ STOPPED = pinned(
     both="stopped-grid stopped-tpe stopped-plugin stopped-methods",
 )
 MARK = 1000  # seconds
+UNSTABLE = 10  # a loss far above the 2.3 of an untrained model
 
 
 def of_the_sweep(result):
@@ -75,6 +76,11 @@ def test_a_stopped_sweep_goes_on_from_its_checkpoints(
     marked = [mark_clock(path) for path in list(folder.glob("storage/*/checkpoints/*/*.pt"))]
 
     result = of_the_sweep(command(*release.command(name), "--workers", 1, "--json").json)
+    # An unstable run magnifies rounding: a release itself ends at 40 on one processor, and at 95 on another.
+    for found, released in zip(result["trials"], expected["trials"], strict=True):
+        if (released["metrics"].get("val2_loss") or 0) > UNSTABLE:
+            assert found["metrics"]["val2_loss"] > UNSTABLE
+            del released["metrics"]["val2_loss"], released["metrics"]["val2_accuracy"]
     assert_holds(result, expected)
     after = curves(folder)
     assert {key: after[key][: len(curve)] for key, curve in before.items()} == before
